@@ -1,0 +1,55 @@
+//! The things that hookloft speaks of, as validated types with no I/O.
+
+mod attempt;
+mod delivery;
+mod event;
+mod ids;
+mod job;
+mod key;
+mod page;
+mod pattern;
+mod stats;
+mod subscription;
+mod time;
+mod workspace;
+
+pub use attempt::{Attempt, Failure};
+pub use delivery::{DeadLetter, DeliveryState, DeliveryStatus};
+pub(crate) use event::{Draft, ENGINE_PREFIX, EventType};
+pub use event::{Event, Published};
+pub use ids::{DeliveryId, EventId, JobId, KeyId, Receipt, SubscriptionId};
+pub(crate) use job::{Job, Task};
+pub use key::Permission;
+pub(crate) use key::{Key, KeyHash, KeyKind, Permissions};
+pub use page::{Cursor, Page, Paging};
+pub use pattern::Pattern;
+pub(crate) use pattern::Shape;
+pub use stats::Stats;
+pub use subscription::{Mode, Status};
+pub(crate) use subscription::{SigningKey, Subscription, Target, Webhook};
+pub use time::{Period, Timestamp};
+pub use workspace::WorkspaceInfo;
+pub(crate) use workspace::WorkspaceNo;
+
+/// Implements serde for a type through its `Display` and `FromStr`.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+use serde_as_text;
+
+/// Why a text is not the id, time, pattern or cursor that it was read as.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ParseError(&'static str);

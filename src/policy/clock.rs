@@ -1,0 +1,115 @@
+//! The steady time that waits are measured in.
+
+use std::ops::Add;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+/// A point in steady time, in milliseconds. It runs beside Unix time but ignores its steps.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Moment(pub u64);
+
+impl Moment {
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+
+    pub fn before(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(millis(span)))
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(millis(span)))
+    }
+}
+
+fn millis(span: Duration) -> u64 {
+    u64::try_from(span.as_millis()).unwrap_or(u64::MAX)
+}
+
+/// Tells steady time, and converts it to and from the wall clock as that reads now.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Clock {
+    origin: Instant,
+    /// Steady time at `origin`, since the Unix epoch.
+    steady_at_origin: Duration,
+}
+
+impl Clock {
+    /// Starts a clock that is `skew_ms` ahead of the wall clock.
+    ///
+    /// A store passes the last [`Self::skew_ms`] that it saw, so that waits which were stored
+    /// after a step of the wall clock keep their length across a restart too.
+    pub fn start(skew_ms: i64) -> Self {
+        let (wall, skew) = (wall_time(), Duration::from_millis(skew_ms.unsigned_abs()));
+        let steady_at_origin = if skew_ms < 0 { wall.saturating_sub(skew) } else { wall + skew };
+        Self { origin: Instant::now(), steady_at_origin }
+    }
+
+    pub fn now(&self) -> Moment {
+        Moment(millis(self.steady()))
+    }
+
+    /// How far steady time is ahead of the wall clock: the sum of that clock's steps, negated.
+    pub fn skew_ms(&self) -> i64 {
+        let skew_us = self.steady().as_micros() as i128 - wall_time().as_micros() as i128;
+        (skew_us / 1000) as i64
+    }
+
+    /// The moment at which the wall clock will read `unix_ms`.
+    pub fn moment_of(&self, unix_ms: u64) -> Moment {
+        Moment(unix_ms.saturating_add_signed(self.skew_ms()))
+    }
+
+    /// What the wall clock reads at `moment`.
+    pub fn unix_ms_of(&self, moment: Moment) -> u64 {
+        moment.0.saturating_add_signed(-self.skew_ms())
+    }
+
+    /// A timer's deadline for `moment`. One that is years away fires early, and is then set again.
+    pub fn instant_of(&self, moment: Moment) -> Instant {
+        const LONGEST: Duration = Duration::from_secs(86_400);
+        let ahead = Duration::from_millis(moment.0).saturating_sub(self.steady_at_origin);
+        self.origin + ahead.min(self.origin.elapsed() + LONGEST)
+    }
+
+    fn steady(&self) -> Duration {
+        self.steady_at_origin + self.origin.elapsed()
+    }
+}
+
+fn wall_time() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR_MS: i64 = 3_600_000;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_timer_fires_at_its_moment_whatever_the_skew() {
+        for skew in [-HOUR_MS, 0, HOUR_MS] {
+            let clock = Clock::start(skew);
+            let due = clock.now() + Duration::from_secs(10);
+            tokio::time::sleep_until(clock.instant_of(due)).await;
+            assert!((due.0..=due.0 + 1).contains(&clock.now().0));
+        }
+    }
+
+    #[test]
+    fn a_wall_time_keeps_its_distance_from_now() {
+        for skew in [-HOUR_MS, HOUR_MS] {
+            let clock = Clock::start(skew);
+            let wait = clock.moment_of(millis(wall_time()) + 60_000).since(clock.now());
+            assert!((59..=60).contains(&wait.as_secs()), "{wait:?}");
+            assert!((clock.skew_ms() - skew).abs() < 1000);
+        }
+    }
+}
