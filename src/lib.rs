@@ -1,6 +1,9 @@
 //! Durable event delivery.
 
 mod error;
+mod files;
+mod filter;
+mod metrics;
 mod model;
 mod policy;
 mod settings;

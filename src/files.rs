@@ -1,0 +1,72 @@
+//! Writing small files so that a power cut leaves the old content or the new, and nothing between.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+
+/// Makes or replaces a file that only its owner can read.
+pub(crate) fn write_atomically(path: impl AsRef<Path>, bytes: &[u8]) -> io::Result<()> {
+    let path = path.as_ref();
+    staged(path, bytes)?.persist(path)?;
+    sync_folder(folder_of(path))
+}
+
+/// Like [`write_atomically`], but leaves a file that exists alone. Says whether it made one.
+pub(crate) fn create_atomically(path: &Path, bytes: &[u8]) -> io::Result<bool> {
+    let made = match staged(path, bytes)?.persist_noclobber(path) {
+        Ok(_) => true,
+        Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists => false,
+        Err(failure) => return Err(failure.error),
+    };
+    // The loser of a race syncs too: it may rely on the file before the winner gets this far.
+    sync_folder(folder_of(path))?;
+    Ok(made)
+}
+
+/// Makes the names in a folder durable. Syncing a new file does not do that for its name.
+pub(crate) fn sync_folder(path: impl AsRef<Path>) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// Durably makes the folders that lead to `path`.
+pub(crate) fn create_parents(path: &Path) -> io::Result<()> {
+    let folder = folder_of(path);
+    let missing: Vec<_> = folder.ancestors().take_while(|ancestor| !ancestor.exists()).collect();
+    fs::create_dir_all(folder)?;
+    missing.into_iter().try_for_each(|made| sync_folder(folder_of(made)))
+}
+
+/// A synced file of mode 0600 beside `path`, which is removed unless it is persisted.
+fn staged(path: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(folder_of(path))?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    Ok(file)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn writing_replaces_creating_does_not_and_neither_leaves_litter() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a/b/file");
+        create_parents(&path).unwrap();
+        assert!(create_atomically(&path, b"first").unwrap());
+        assert!(!create_atomically(&path, b"second").unwrap());
+        assert_eq!(fs::read(&path).unwrap(), b"first");
+        write_atomically(&path, b"third").unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"third");
+        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(fs::read_dir(folder_of(&path)).unwrap().count(), 1);
+    }
+}
