@@ -14,3 +14,4 @@ mod testing;
 mod transport;
 
 pub use error::{Error, Result};
+pub use signing::{Algorithm, Format, Secret, VerifyError, verify, verify_at};

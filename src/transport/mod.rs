@@ -1,5 +1,7 @@
 //! The ways in which an attempt reaches its consumer.
 
+pub(crate) mod webhook;
+
 use std::time::Duration;
 
 use crate::model::Failure;
