@@ -55,17 +55,17 @@ impl Sender {
     pub fn send(&self, event: &Event) -> impl Future<Output = Verdict> + 'static + use<> {
         let (endpoint, event) = (self.0.clone(), event.clone());
         async move {
-            let endpoint = match endpoint {
+            let endpoint = match &endpoint {
                 Ok(endpoint) => endpoint,
-                Err(fault) => return fault.into(),
+                Err(fault) => return fault.clone().into(),
             };
             let mut deadline = pin!(sleep(endpoint.timeout));
-            let response = match select(pin!(endpoint.ask(&event)), deadline.as_mut()).await {
+            let mut response = match select(pin!(endpoint.ask(&event)), deadline.as_mut()).await {
                 Either::Left((Ok(response), _)) => response,
                 Either::Left((Err(fault), _)) => return fault.into(),
                 Either::Right(_) => return Verdict::failed(Failure::Timeout, None),
             };
-            endpoint.judge(response, deadline).await
+            endpoint.judge(&mut response, deadline).await
         }
     }
 }
@@ -132,17 +132,17 @@ impl Endpoint {
         }
     }
 
-    async fn judge(&self, mut response: ClientResponse, deadline: Pin<&mut Sleep>) -> Verdict {
+    async fn judge(&self, response: &mut ClientResponse, deadline: Pin<&mut Sleep>) -> Verdict {
         let status = response.status();
         if status.is_success() {
-            read_body(&mut response, 0, CONFIRMED_BODY_WAIT, deadline).await;
+            read_body(response, 0, CONFIRMED_BODY_WAIT, deadline).await;
             return Verdict::Confirmed { status: Some(status.as_u16()) };
         }
         let redactor = self.redactor.get_or_init(|| {
             Redactor::new(self.custom_headers.values().map(Secret::expose), self.target.as_str())
         });
         let (body, complete) =
-            read_body(&mut response, redactor.bytes_needed(), FAILED_BODY_WAIT, deadline).await;
+            read_body(response, redactor.bytes_needed(), FAILED_BODY_WAIT, deadline).await;
         let headers = response.headers();
         let retry_after = (headers.get(RETRY_AFTER))
             .filter(|_| {
