@@ -60,9 +60,11 @@ pub enum Error {
     /// The call does not fit the subscription's delivery mode.
     #[error("{0}")]
     WrongDeliveryMode(String),
-    /// The workspace is publishing faster than `max_publish_rate`.
-    #[error("the workspace is publishing faster than max_publish_rate")]
+    /// The call goes beyond `max_publish_rate`, or a test beyond its subscription's rate limit.
+    #[error("{message}")]
     RateLimited {
+        /// The limit.
+        message: String,
         /// How long until the call would fit.
         retry_after: Duration,
     },

@@ -1,5 +1,6 @@
 //! Durable event delivery.
 
+mod engine;
 mod error;
 mod files;
 mod filter;

@@ -38,6 +38,7 @@ pub(crate) struct Clock {
     origin: Instant,
     /// Steady time at `origin`, since the Unix epoch.
     steady_at_origin: Duration,
+    skew_at_origin_ms: i64,
 }
 
 impl Clock {
@@ -48,7 +49,7 @@ impl Clock {
     pub fn start(skew_ms: i64) -> Self {
         let (wall, skew) = (wall_time(), Duration::from_millis(skew_ms.unsigned_abs()));
         let steady_at_origin = if skew_ms < 0 { wall.saturating_sub(skew) } else { wall + skew };
-        Self { origin: Instant::now(), steady_at_origin }
+        Self { origin: Instant::now(), steady_at_origin, skew_at_origin_ms: skew_ms }
     }
 
     pub fn now(&self) -> Moment {
@@ -69,6 +70,13 @@ impl Clock {
     /// What the wall clock reads at `moment`.
     pub fn unix_ms_of(&self, moment: Moment) -> u64 {
         moment.0.saturating_add_signed(-self.skew_ms())
+    }
+
+    /// The wall clock for deciding what is old enough to erase: it ignores a step forward of up
+    /// to a day, since the start.
+    pub fn cautious_unix_ms(&self) -> u64 {
+        let stepped = (self.skew_at_origin_ms - self.skew_ms()).clamp(0, 86_400_000);
+        millis(wall_time()).saturating_add_signed(-stepped)
     }
 
     /// A timer's deadline for `moment`. One that is years away fires early, and is then set again.

@@ -1,6 +1,8 @@
 //! Where everything is kept. The engine sees only the [`Store`] and [`Queue`] traits.
 
+mod cipher;
 mod document;
+mod embedded;
 mod queue;
 
 use std::sync::Arc;
@@ -14,7 +16,14 @@ use crate::model::{
     Attempt, DeadLetter, DeliveryId, DeliveryStatus, Draft, Event, EventId, Page, Paging, Pattern,
     Period, Published, Stats, SubscriptionId, WorkspaceInfo, WorkspaceNo,
 };
+use crate::metrics::Metrics;
 use crate::policy::Clock;
+use crate::settings::Settings;
+
+/// Opens the store that the settings name. Its background work runs on the calling runtime.
+pub(crate) async fn open(settings: &Settings, metrics: Arc<Metrics>) -> Result<Arc<dyn Store>> {
+    Ok(Arc::new(embedded::Embedded::open(settings, metrics)?))
+}
 
 /// A page ends early once its events weigh this much.
 pub(crate) const PAGE_BYTES: usize = 8 << 20;
@@ -50,12 +59,12 @@ pub(crate) trait Store: Send + Sync {
 
     /// Opens a subscription's pending deliveries to its actor. What an earlier queue of the same
     /// subscription had taken and not settled can be taken again.
-    async fn queue(
+    fn queue(
         &self,
         workspace: &Arc<WorkspaceInfo>,
         subscription: SubscriptionId,
         signal: Arc<Signal>,
-    ) -> Result<Arc<dyn Queue>>;
+    ) -> Arc<dyn Queue>;
 
     /// Waits until every outcome given to a queue so far is durable.
     async fn flush(&self) -> Result<()>;

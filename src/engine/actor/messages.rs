@@ -1,0 +1,104 @@
+//! What a subscription's mailbox takes. Events are not among it: they come from the store.
+
+use std::time::Duration;
+
+use actix::{Context, Handler, Message};
+use tokio::sync::oneshot;
+
+use super::SubscriptionActor;
+use crate::error::{Error, Result};
+use crate::model::{Attempt, Event, Mode, Receipt};
+use crate::transport::Verdict;
+use crate::transport::lease::{Pull, Reply};
+
+/// Tests that may wait for their turn under the rate limit.
+const MAX_WAITING_TESTS: usize = 16;
+
+/// A consumer waits for events.
+pub(in crate::engine) struct Wait {
+    pub pull: Pull,
+    pub reply: Reply,
+}
+
+/// A consumer ends leases, and hears how many were open.
+pub(in crate::engine) struct Answer {
+    pub receipts: Vec<Receipt>,
+    pub verdict: Verdict,
+    pub reply: oneshot::Sender<usize>,
+}
+
+pub(in crate::engine) struct Test {
+    pub event: Event,
+    pub reply: oneshot::Sender<Result<Attempt>>,
+}
+
+/// Some deliveries may have been due for longer than `pending_ttl`.
+pub(in crate::engine) struct Expire;
+
+/// Start nothing more, and end when the attempts under way have, or after this long.
+pub(in crate::engine) struct Stop(pub Duration);
+
+macro_rules! one_way {
+    ($($message:ty),*) => {
+        $(impl Message for $message {
+            type Result = ();
+        })*
+    };
+}
+one_way!(Wait, Answer, Test, Expire, Stop);
+
+impl Handler<Wait> for SubscriptionActor {
+    type Result = ();
+
+    fn handle(&mut self, Wait { pull, reply }: Wait, _: &mut Context<Self>) {
+        self.leases.get_or_insert_default().wait(pull, reply, self.engine.clock.now());
+    }
+}
+
+impl Handler<Answer> for SubscriptionActor {
+    type Result = ();
+
+    fn handle(&mut self, Answer { receipts, verdict, reply }: Answer, _: &mut Context<Self>) {
+        let mut ended = 0;
+        for receipt in receipts {
+            if let Some(flight) = self.leases.as_mut().and_then(|leases| leases.close(receipt)) {
+                self.finish(flight, verdict.clone());
+                ended += 1;
+            }
+        }
+        // The caller flushes the store as soon as it hears.
+        self.settle();
+        let _ = reply.send(ended);
+    }
+}
+
+impl Handler<Test> for SubscriptionActor {
+    type Result = ();
+
+    fn handle(&mut self, test: Test, _: &mut Context<Self>) {
+        let refusal = if self.config.mode() == Mode::Handler && self.subscriber.handler.load().is_none() {
+            Error::WrongDeliveryMode("the subscription's handler is not registered".into())
+        } else if self.tests.len() >= MAX_WAITING_TESTS {
+            Error::Overloaded
+        } else {
+            return self.tests.push_back(test);
+        };
+        let _ = test.reply.send(Err(refusal));
+    }
+}
+
+impl Handler<Expire> for SubscriptionActor {
+    type Result = ();
+
+    fn handle(&mut self, _: Expire, _: &mut Context<Self>) {
+        self.window.expire(self.engine.clock.now().before(self.engine.settings.pending_ttl));
+    }
+}
+
+impl Handler<Stop> for SubscriptionActor {
+    type Result = ();
+
+    fn handle(&mut self, Stop(grace): Stop, _: &mut Context<Self>) {
+        self.stop_by = Some(self.engine.clock.now() + grace);
+    }
+}

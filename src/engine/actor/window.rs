@@ -1,0 +1,164 @@
+//! The few deliveries that an actor holds in memory. The rest stay in the store.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use crate::engine::budget::{Share, Standing};
+use crate::error::Result;
+use crate::policy::Moment;
+use crate::store::{Delivery, Pick, Queue, Taken, Want};
+
+/// The wait after the store could not be read.
+const READ_AGAIN: Duration = Duration::from_millis(500);
+/// The most that one take may weigh.
+const TAKE_BYTES: usize = 8 << 20;
+const EXPIRE_AT_ONCE: usize = 256;
+
+pub(super) struct Window {
+    pub queue: Arc<dyn Queue>,
+    ready: VecDeque<Delivery>,
+    ready_bytes: usize,
+    flying_bytes: usize,
+    share: Share,
+    taking: Option<Taking>,
+    /// When the queue next has something, as far as is known.
+    next_due: Option<Moment>,
+    /// While set, deliveries that were due by then are being fetched, to die untried.
+    expire_by: Option<Moment>,
+    /// Whether the last round would have used more deliveries.
+    wanting: bool,
+}
+
+struct Taking {
+    future: BoxFuture<'static, Result<Taken>>,
+    expiring: bool,
+}
+
+/// How many deliveries the actor could use soon.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Appetite {
+    pub pick: Pick,
+    pub count: usize,
+}
+
+impl Window {
+    pub fn new(queue: Arc<dyn Queue>, share: Share) -> Self {
+        Self {
+            queue,
+            ready: VecDeque::new(),
+            ready_bytes: 0,
+            flying_bytes: 0,
+            share,
+            taking: None,
+            next_due: Some(Moment(0)),
+            expire_by: None,
+            wanting: false,
+        }
+    }
+
+    pub fn look_again(&mut self) {
+        self.next_due = Some(Moment(0));
+    }
+
+    pub fn expire(&mut self, due_by: Moment) {
+        self.expire_by = Some(due_by);
+        self.release();
+    }
+
+    /// Takes from the queue until the window is half of `appetite` or more, without waiting.
+    ///
+    /// Returns deliveries that have expired.
+    pub fn fill(&mut self, appetite: Appetite, standing: Standing, now: Moment, task: &mut Context<'_>) -> Vec<Delivery> {
+        self.wanting = false;
+        if self.taking.is_none() {
+            let want = self.want(appetite, standing, now);
+            let expiring = self.expire_by.is_some();
+            self.taking = want.map(|want| Taking { future: self.queue.take(want), expiring });
+        }
+        let Some(Taking { future, expiring }) = &mut self.taking else { return Vec::new() };
+        let (Poll::Ready(result), expiring) = (future.poll_unpin(task), *expiring) else {
+            return Vec::new();
+        };
+        self.taking = None;
+        let taken = result.unwrap_or_else(|_| Taken { deliveries: Vec::new(), next_due: Some(now + READ_AGAIN) });
+        // A signal that came during the take has set `next_due` already.
+        self.next_due = self.next_due.into_iter().chain(taken.next_due).min();
+        if expiring {
+            self.expire_by.take_if(|_| taken.deliveries.is_empty());
+            return taken.deliveries;
+        }
+        self.ready_bytes += taken.deliveries.iter().map(|it| it.event.weight()).sum::<usize>();
+        self.ready.extend(taken.deliveries);
+        Vec::new()
+    }
+
+    fn want(&mut self, Appetite { pick, count }: Appetite, standing: Standing, now: Moment) -> Option<Want> {
+        if let Some(due_by) = self.expire_by {
+            return Some(Want { pick: Pick::Oldest, count: EXPIRE_AT_ONCE, bytes: TAKE_BYTES / 8, due_by });
+        }
+        let bytes = self.room(count, standing)?;
+        self.next_due.take_if(|due| *due <= now)?;
+        Some(Want { pick, count: count - self.ready.len(), bytes, due_by: now })
+    }
+
+    /// The bytes that may be taken, if the window has run low.
+    fn room(&self, count: usize, standing: Standing) -> Option<usize> {
+        let held = self.ready_bytes + self.flying_bytes;
+        let bytes = self.share.allowance(standing).saturating_sub(held).min(TAKE_BYTES);
+        let is_low = count > 0 && self.ready.len() <= count / 2 && self.ready_bytes <= bytes;
+        (is_low && (bytes > 0 || held == 0)).then_some(bytes)
+    }
+
+    /// When [`Self::fill`] will next have work, unless something else wakes the actor first.
+    pub fn next_fill(&mut self, appetite: Appetite, standing: Standing) -> Option<Moment> {
+        self.wanting = self.room(appetite.count, standing).is_some();
+        match (&self.taking, self.expire_by) {
+            (Some(_), _) => None,
+            (None, Some(_)) => Some(Moment(0)),
+            (None, None) => self.next_due.filter(|_| self.wanting),
+        }
+    }
+
+    /// Whether deliveries may be about to arrive.
+    pub fn is_busy(&self, now: Moment) -> bool {
+        self.taking.is_some() || (self.wanting && self.next_due.is_some_and(|due| due <= now))
+    }
+
+    pub fn front(&self) -> Option<&Delivery> {
+        self.ready.front()
+    }
+
+    pub fn pop(&mut self) -> Option<Delivery> {
+        self.ready.pop_front().inspect(|delivery| self.ready_bytes -= delivery.event.weight())
+    }
+
+    /// Counts an attempt's payload against the budget, until it has [`Self::landed`].
+    pub fn flying(&mut self, bytes: usize) {
+        self.flying_bytes += bytes;
+    }
+
+    pub fn landed(&mut self, bytes: usize) {
+        self.flying_bytes -= bytes;
+    }
+
+    /// Gives back what has not been started.
+    pub fn release(&mut self) {
+        if !self.ready.is_empty() {
+            self.queue.release(self.ready.drain(..).map(|delivery| delivery.ticket).collect());
+            self.ready_bytes = 0;
+            self.look_again();
+        }
+    }
+
+    pub fn rest(&mut self) {
+        self.share.hold(self.ready_bytes + self.flying_bytes);
+        if self.ready.is_empty() && self.flying_bytes == 0 {
+            self.ready = VecDeque::new();
+        }
+    }
+}
