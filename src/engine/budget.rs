@@ -17,7 +17,10 @@ impl Budgets {
     pub fn new() -> Self {
         // Half of the open files are left for publishers' connections and the store.
         let files = Resource::NOFILE.get_soft().unwrap_or(1024);
-        Self { sockets: Budget::new((files / 2).min(MAX_SOCKETS) as usize), bytes: Budget::new(PAYLOAD_BYTES) }
+        Self {
+            sockets: Budget::new((files / 2).min(MAX_SOCKETS) as usize),
+            bytes: Budget::new(PAYLOAD_BYTES),
+        }
     }
 }
 

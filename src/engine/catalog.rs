@@ -95,8 +95,17 @@ pub(crate) struct Contents {
 }
 
 impl Tenant {
-    pub(super) fn new(info: Arc<WorkspaceInfo>, publish_rate: Option<DefaultDirectRateLimiter>) -> Self {
-        Self { info, contents: RwLock::default(), editing: Arc::default(), publish_rate, erased: false.into() }
+    pub(super) fn new(
+        info: Arc<WorkspaceInfo>,
+        publish_rate: Option<DefaultDirectRateLimiter>,
+    ) -> Self {
+        Self {
+            info,
+            contents: RwLock::default(),
+            editing: Arc::default(),
+            publish_rate,
+            erased: false.into(),
+        }
     }
 
     pub fn number(&self) -> WorkspaceNo {

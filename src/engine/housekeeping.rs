@@ -35,8 +35,14 @@ async fn tidy(engine: &Arc<Engine>, tenant: &Tenant) -> Result<()> {
             subscriber.tell(Expire);
         }
         if tally.dead > 0 {
-            let old = Letters::DiedIn(Period { since: None, until: Some(kept_from) }, DISCARD_AT_ONCE);
-            while engine.store.repair(tenant.number(), subscriber.id, Repair::DiscardDead(old)).await? > 0 {}
+            let old =
+                Letters::DiedIn(Period { since: None, until: Some(kept_from) }, DISCARD_AT_ONCE);
+            while engine
+                .store
+                .repair(tenant.number(), subscriber.id, Repair::DiscardDead(old))
+                .await?
+                > 0
+            {}
         }
         let is_past_restoring = || subscriber.config().deleted_at.is_some_and(|at| at < kept_from);
         if is_past_restoring() {

@@ -15,7 +15,12 @@ use crate::store::{Change, Direction, Document, DocumentId, Letters, Repair, Sea
 /// Small enough that a page holds up no publish for long.
 const PAGE: usize = 500;
 
-pub(super) async fn run(engine: Arc<Engine>, tenant: Arc<Tenant>, mut job: Job, turns: Arc<Semaphore>) {
+pub(super) async fn run(
+    engine: Arc<Engine>,
+    tenant: Arc<Tenant>,
+    mut job: Job,
+    turns: Arc<Semaphore>,
+) {
     while !engine.is_stopping() {
         let turn = turns.acquire().await;
         let result = advance(&engine, &tenant, &mut job).await;
@@ -40,7 +45,8 @@ async fn advance(engine: &Engine, tenant: &Tenant, job: &mut Job) -> Result<Cont
 
 async fn replay_page(engine: &Engine, tenant: &Tenant, job: &mut Job) -> Result<ControlFlow<()>> {
     let subscriber = tenant.subscriber(job.subscription);
-    let Some(subscriber) = subscriber.filter(|subscriber| subscriber.config().deleted_at.is_none()) else {
+    let Some(subscriber) = subscriber.filter(|subscriber| subscriber.config().deleted_at.is_none())
+    else {
         return Ok(ControlFlow::Break(()));
     };
     let repair = |repair| engine.store.repair(tenant.number(), subscriber.id, repair);
@@ -56,7 +62,8 @@ async fn replay_page(engine: &Engine, tenant: &Tenant, job: &mut Job) -> Result<
             let page = engine.store.events(&tenant.info, search, paging).await?;
             // A test was meant for one subscription, once.
             let is_wanted = |event: &&Event| {
-                event.event_type() != "hookloft.test" && subscriber.accepts(&Subject::new(event.draft()))
+                event.event_type() != "hookloft.test"
+                    && subscriber.accepts(&Subject::new(event.draft()))
             };
             let ids = page.data.iter().filter(is_wanted).map(Event::id).collect();
             let replayed = repair(Repair::Resend(ids)).await?;

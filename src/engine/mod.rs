@@ -71,7 +71,8 @@ impl Engine {
         let is_open = |subscriber: &&Arc<Subscriber>| subscriber.circuit() != CircuitState::Closed;
         let tallies = self.store.tallies(live.iter().map(|subscriber| subscriber.id).collect());
         let now: Stats = tallies.await?.into_iter().sum();
-        let totals = self.store.totals(tenants.iter().map(|tenant| tenant.number()).collect()).await?;
+        let totals =
+            self.store.totals(tenants.iter().map(|tenant| tenant.number()).collect()).await?;
         Ok(Stats {
             published: totals.published,
             delivered: totals.delivered,

@@ -44,7 +44,9 @@ impl Engine {
     pub(super) async fn announce(&self, tenant: &Tenant, draft: Draft) {
         loop {
             match self.store.publish(&tenant.info, vec![tenant.route(draft.clone())]).await {
-                Err(error) if error.is_temporary() => tokio::time::sleep(Duration::from_secs(1)).await,
+                Err(error) if error.is_temporary() => {
+                    tokio::time::sleep(Duration::from_secs(1)).await
+                }
                 _ => return,
             }
         }
@@ -62,7 +64,8 @@ impl Tenant {
     }
 
     fn admit(&self, events: usize) -> Result<()> {
-        let (Some(limiter), Some(events)) = (&self.publish_rate, NonZeroU32::new(events as u32)) else {
+        let (Some(limiter), Some(events)) = (&self.publish_rate, NonZeroU32::new(events as u32))
+        else {
             return Ok(());
         };
         match limiter.check_n(events) {
@@ -72,7 +75,10 @@ impl Tenant {
                 retry_after: refusal.wait_time_from(limiter.clock().now()),
             }),
             Err(most) => Err(Error::RateLimited {
-                message: format!("max_publish_rate allows {} events at once; send smaller batches", most.0),
+                message: format!(
+                    "max_publish_rate allows {} events at once; send smaller batches",
+                    most.0
+                ),
                 retry_after: Duration::from_secs(1),
             }),
         }

@@ -41,7 +41,8 @@ impl Router {
         let any = (!event_type.is_engine()).then_some("");
         let prefixes = text.match_indices('.').map(|(dot, _)| &text[..=dot]);
         let routes = any.into_iter().chain(prefixes).chain([text]);
-        let mut ids: Vec<_> = routes.filter_map(|route| self.routes.get(route)).flatten().copied().collect();
+        let mut ids: Vec<_> =
+            routes.filter_map(|route| self.routes.get(route)).flatten().copied().collect();
         ids.sort();
         ids.dedup();
         ids

@@ -113,7 +113,12 @@ impl Engine {
     }
 
     /// Ends leases with one verdict, durably, and returns how many of them were open.
-    pub async fn answer(&self, subscriber: &Subscriber, receipts: Vec<Receipt>, verdict: Verdict) -> Result<usize> {
+    pub async fn answer(
+        &self,
+        subscriber: &Subscriber,
+        receipts: Vec<Receipt>,
+        verdict: Verdict,
+    ) -> Result<usize> {
         let (reply, answer) = oneshot::channel();
         subscriber.tell(Answer { receipts, verdict, reply });
         let ended = answer.await.map_err(|_| self.actor_is_away())?;
@@ -123,8 +128,12 @@ impl Engine {
 
     /// Sends a `hookloft.test` event to a webhook or handler, once, even while it is paused.
     pub async fn test(&self, tenant: &Tenant, subscriber: &Subscriber) -> Result<Attempt> {
-        let draft = Draft::of_engine("test", &serde_json::json!({ "subscription_id": subscriber.id }));
-        let stored = self.store.publish(&tenant.info, vec![Routed { draft, recipients: Vec::new() }]).await?;
+        let draft =
+            Draft::of_engine("test", &serde_json::json!({ "subscription_id": subscriber.id }));
+        let stored = self
+            .store
+            .publish(&tenant.info, vec![Routed { draft, recipients: Vec::new() }])
+            .await?;
         let id = stored.first().ok_or(Error::NotFound("event"))?.event_id;
         let event = self.store.event(&tenant.info, id).await?.ok_or(Error::NotFound("event"))?;
         let (reply, answer) = oneshot::channel();
@@ -135,7 +144,12 @@ impl Engine {
     }
 
     /// Gives a handler subscription its function, in place of any that it had.
-    pub fn attach_handler(&self, subscriber: &Subscriber, runtime: Handle, function: HandlerFn) -> Result<()> {
+    pub fn attach_handler(
+        &self,
+        subscriber: &Subscriber,
+        runtime: Handle,
+        function: HandlerFn,
+    ) -> Result<()> {
         let mut threads = self.handler_threads.lock();
         if self.is_stopping() {
             return Err(Error::ShutDown);

@@ -81,8 +81,12 @@ impl Supervisor {
                 self.tenants.insert(number, tenant);
             }
             (None, _) | (_, Change::Put(_, Document::Workspace(_))) => {}
-            (Some(tenant), Change::Put(_, Document::Key(key))) => catalog.set_key(&tenant, key.id, Some(key)),
-            (Some(tenant), Change::Put(_, Document::Subscription(config))) => self.put_subscription(&tenant, config),
+            (Some(tenant), Change::Put(_, Document::Key(key))) => {
+                catalog.set_key(&tenant, key.id, Some(key))
+            }
+            (Some(tenant), Change::Put(_, Document::Subscription(config))) => {
+                self.put_subscription(&tenant, config)
+            }
             (Some(tenant), Change::Put(_, Document::Job(job))) => self.put_job(tenant, job),
             (Some(tenant), Change::Remove(_, id)) => self.remove(&tenant, id),
         }

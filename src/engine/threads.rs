@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use actix::{Actor, Arbiter, AsyncContext, Context, System};
+use actix::{Arbiter, AsyncContext, Context, System};
 use parking_lot::Mutex;
 use tokio::runtime::{self, Handle};
 use tokio::sync::{oneshot, watch};
@@ -44,7 +44,9 @@ impl Running {
             .spawn(move || drop(report.send(Some(run(settings, ready, stop_asked)))))
             .map_err(startup)?;
         match started.await {
-            Ok(engine) => Ok(Self { engine, stop: Mutex::new(Some(stop)), stopped, thread: Some(thread) }),
+            Ok(engine) => {
+                Ok(Self { engine, stop: Mutex::new(Some(stop)), stopped, thread: Some(thread) })
+            }
             Err(_) => Err(result_of(stopped).await.err().unwrap_or(Error::ShutDown)),
         }
     }
@@ -66,7 +68,9 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         self.ask_to_stop(Duration::ZERO);
-        if let Some(thread) = self.thread.take().filter(|it| it.thread().id() != thread::current().id()) {
+        if let Some(thread) =
+            self.thread.take().filter(|it| it.thread().id() != thread::current().id())
+        {
             let _ = thread.join();
         }
     }
@@ -87,7 +91,11 @@ fn new_runtime() -> Result<runtime::Runtime> {
     builder.build().map_err(startup)
 }
 
-fn run(settings: Settings, ready: oneshot::Sender<Arc<Engine>>, stop: oneshot::Receiver<Duration>) -> Result<()> {
+fn run(
+    settings: Settings,
+    ready: oneshot::Sender<Arc<Engine>>,
+    stop: oneshot::Receiver<Duration>,
+) -> Result<()> {
     let runtime = Mutex::new(Some(new_runtime()?));
     let system = System::with_tokio_rt(|| runtime.lock().take().expect("called once"));
     // The other half of the cores serves publishers and the store.

@@ -12,11 +12,11 @@ use async_trait::async_trait;
 pub(crate) use self::document::{Change, Document, DocumentId};
 pub(crate) use self::queue::{Delivery, Fate, Outcome, Pick, Queue, Signal, Taken, Ticket, Want};
 use crate::error::Result;
+use crate::metrics::Metrics;
 use crate::model::{
     Attempt, DeadLetter, DeliveryId, DeliveryStatus, Draft, Event, EventId, Page, Paging, Pattern,
     Period, Published, Stats, SubscriptionId, WorkspaceInfo, WorkspaceNo,
 };
-use crate::metrics::Metrics;
 use crate::policy::Clock;
 use crate::settings::Settings;
 
@@ -24,6 +24,9 @@ use crate::settings::Settings;
 pub(crate) async fn open(settings: &Settings, metrics: Arc<Metrics>) -> Result<Arc<dyn Store>> {
     Ok(Arc::new(embedded::Embedded::open(settings, metrics)?))
 }
+
+/// How long an idempotency key holds.
+const IDEMPOTENCY_WINDOW: std::time::Duration = std::time::Duration::from_secs(86_400);
 
 /// A page ends early once its events weigh this much.
 pub(crate) const PAGE_BYTES: usize = 8 << 20;

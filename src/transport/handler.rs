@@ -57,7 +57,9 @@ impl Handler {
                     (Ok(Ok(Err(reason))), _) => break reason,
                     // Time spent behind a call that blocks the thread is not this call's fault.
                     (Ok(Err(_)), _) | (Err(_), None) => return Verdict::NotSent,
-                    (Err(_), Some(&began)) if began + timeout > deadline => deadline = began + timeout,
+                    (Err(_), Some(&began)) if began + timeout > deadline => {
+                        deadline = began + timeout
+                    }
                     (Err(_), Some(_)) => break format!("the handler took over {timeout:?}"),
                 }
             };

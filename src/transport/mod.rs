@@ -1,8 +1,8 @@
 //! The ways in which an attempt reaches its consumer.
 
-pub(crate) mod webhook;
 pub(crate) mod handler;
 pub(crate) mod lease;
+pub(crate) mod webhook;
 
 use std::time::Duration;
 

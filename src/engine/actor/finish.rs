@@ -51,7 +51,9 @@ impl SubscriptionActor {
         self.window.landed(flight.weight);
         let (status, refusal) = match verdict {
             Verdict::Confirmed { status } => (status, None),
-            Verdict::Failed(refusal @ Refusal { failure: Failure::Status(status), .. }) => (Some(status), Some(refusal)),
+            Verdict::Failed(refusal @ Refusal { failure: Failure::Status(status), .. }) => {
+                (Some(status), Some(refusal))
+            }
             Verdict::Failed(refusal) => (None, Some(refusal)),
             Verdict::NotSent => {
                 let now = self.engine.clock.now();
@@ -61,11 +63,17 @@ impl SubscriptionActor {
         };
         let (failure, took) = (refusal.as_ref().map(|it| it.failure), flight.began.elapsed());
         self.engine.metrics.observe_attempt(self.config.mode(), failure, took);
-        self.standing = if failure == Some(Failure::Timeout) { Standing::Doubtful } else { Standing::Responsive };
+        self.standing = if failure == Some(Failure::Timeout) {
+            Standing::Doubtful
+        } else {
+            Standing::Responsive
+        };
         self.inform_circuit(&flight, failure);
 
         let (number, delivery) = match flight.purpose {
-            Purpose::Delivery(ticket) => (ticket.attempts + 1, Some((ticket, self.fate(&ticket, refusal.as_ref())))),
+            Purpose::Delivery(ticket) => {
+                (ticket.attempts + 1, Some((ticket, self.fate(&ticket, refusal.as_ref()))))
+            }
             Purpose::Test(_) => (1, None),
         };
         let attempt = Attempt {
@@ -108,7 +116,10 @@ impl SubscriptionActor {
         if !event.draft().event_type.is_engine() {
             self.notices.died(event.id(), Failure::Expired);
         }
-        self.outcomes.push(Outcome { attempt: None, delivery: Some((ticket, Fate::Dead(Failure::Expired))) });
+        self.outcomes.push(Outcome {
+            attempt: None,
+            delivery: Some((ticket, Fate::Dead(Failure::Expired))),
+        });
     }
 
     fn fate(&self, ticket: &Ticket, refusal: Option<&Refusal>) -> Fate {
@@ -116,7 +127,9 @@ impl SubscriptionActor {
         tracing::debug!(subscription = %self.config.id, error = %refusal.failure, "an attempt failed");
         match self.config.retry.wait(ticket.attempts + 1, refusal.retry_after, rand::random()) {
             // `now` is rounded down, and a retry must not come early.
-            Some(wait) => Fate::RetryAt(self.engine.clock.now() + (wait + Duration::from_millis(1))),
+            Some(wait) => {
+                Fate::RetryAt(self.engine.clock.now() + (wait + Duration::from_millis(1)))
+            }
             None => Fate::Dead(refusal.failure),
         }
     }

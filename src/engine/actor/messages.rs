@@ -76,13 +76,14 @@ impl Handler<Test> for SubscriptionActor {
     type Result = ();
 
     fn handle(&mut self, test: Test, _: &mut Context<Self>) {
-        let refusal = if self.config.mode() == Mode::Handler && self.subscriber.handler.load().is_none() {
-            Error::WrongDeliveryMode("the subscription's handler is not registered".into())
-        } else if self.tests.len() >= MAX_WAITING_TESTS {
-            Error::Overloaded
-        } else {
-            return self.tests.push_back(test);
-        };
+        let refusal =
+            if self.config.mode() == Mode::Handler && self.subscriber.handler.load().is_none() {
+                Error::WrongDeliveryMode("the subscription's handler is not registered".into())
+            } else if self.tests.len() >= MAX_WAITING_TESTS {
+                Error::Overloaded
+            } else {
+                return self.tests.push_back(test);
+            };
         let _ = test.reply.send(Err(refusal));
     }
 }

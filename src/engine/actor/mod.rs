@@ -67,7 +67,12 @@ pub(crate) struct SubscriptionActor {
 }
 
 impl SubscriptionActor {
-    pub(super) fn new(engine: Arc<Engine>, tenant: Arc<Tenant>, subscriber: Arc<Subscriber>, lifeline: Lifeline) -> Self {
+    pub(super) fn new(
+        engine: Arc<Engine>,
+        tenant: Arc<Tenant>,
+        subscriber: Arc<Subscriber>,
+        lifeline: Lifeline,
+    ) -> Self {
         let config = subscriber.config();
         let queue = engine.store.queue(&tenant.info, subscriber.id, subscriber.signal.clone());
         Self {

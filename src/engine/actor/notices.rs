@@ -28,7 +28,9 @@ impl Notices {
     }
 
     pub fn circuit_moved(&mut self, transition: Option<Transition>) {
-        if let Some(transition) = transition.filter(|it| self.told_open != (*it == Transition::Opened)) {
+        if let Some(transition) =
+            transition.filter(|it| self.told_open != (*it == Transition::Opened))
+        {
             self.told_open = !self.told_open;
             self.transitions.push(transition);
         }
@@ -43,7 +45,8 @@ impl SubscriptionActor {
                 self.notices.log_quiet_until = now + QUIET;
                 tracing::warn!(workspace = workspace.id, %subscription, "the circuit opened");
             }
-            let name = if transition == Transition::Opened { "circuit.opened" } else { "circuit.closed" };
+            let name =
+                if transition == Transition::Opened { "circuit.opened" } else { "circuit.closed" };
             self.announce(name, &json!({ "subscription_id": subscription }));
         }
         let Some((count, event, failure)) = self.notices.deaths else { return };
@@ -57,7 +60,8 @@ impl SubscriptionActor {
     }
 
     fn announce(&self, name: &'static str, data: &Value) {
-        let (engine, tenant, draft) = (self.engine.clone(), self.tenant.clone(), Draft::of_engine(name, data));
+        let (engine, tenant, draft) =
+            (self.engine.clone(), self.tenant.clone(), Draft::of_engine(name, data));
         actix::spawn(async move { engine.announce(&tenant, draft).await });
     }
 }

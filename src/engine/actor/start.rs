@@ -49,7 +49,8 @@ impl SubscriptionActor {
         if after.appetite.count == 0 {
             self.window.release();
         }
-        let serves_another_pull = self.leases.is_some() && after.starts > 0 && self.alarm.next.is_none();
+        let serves_another_pull =
+            self.leases.is_some() && after.starts > 0 && self.alarm.next.is_none();
         match self.window.next_fill(after.appetite, self.standing) {
             Some(moment) if moment <= now => return true,
             Some(moment) => self.wake_at(moment),
@@ -71,7 +72,9 @@ impl SubscriptionActor {
             (limit.saturating_sub(self.flights.len()), (limit * 2).clamp(AHEAD.0, AHEAD.1))
         };
         let (starts, ahead) = match (self.config.mode(), &mut self.leases) {
-            (Mode::Webhook, _) => concurrent(limit.min(self.sockets.allowance(self.standing)).max(1)),
+            (Mode::Webhook, _) => {
+                concurrent(limit.min(self.sockets.allowance(self.standing)).max(1))
+            }
             (Mode::Handler, _) if self.subscriber.handler.load().is_some() => concurrent(limit),
             (Mode::Pull, Some(leases)) => leases.demand(MAX_LEASES),
             (Mode::Stream, Some(leases)) => leases.demand(limit),
@@ -82,7 +85,9 @@ impl SubscriptionActor {
         });
         match self.circuit.admission(now) {
             Admission::All => Room { starts, appetite: Appetite { pick: Pick::Oldest, count } },
-            Admission::Probe => Room { starts: starts.min(1), appetite: Appetite { pick: Pick::Probe, count: 1 } },
+            Admission::Probe => {
+                Room { starts: starts.min(1), appetite: Appetite { pick: Pick::Probe, count: 1 } }
+            }
             Admission::NothingUntil(moment) => {
                 self.wake_at(moment);
                 Room::NONE
@@ -94,7 +99,9 @@ impl SubscriptionActor {
     fn start_deliveries(&mut self, most: usize, now: Moment) {
         let expired_before = now.before(self.engine.settings.pending_ttl);
         let (mut started, mut leased) = (0, Vec::new());
-        while started < most && let Some(next) = self.window.front() {
+        while started < most
+            && let Some(next) = self.window.front()
+        {
             let is_expired = next.ticket.due < expired_before;
             if !is_expired && self.take_turn().is_err() {
                 break;

@@ -73,7 +73,13 @@ impl Window {
     /// Takes from the queue until the window is half of `appetite` or more, without waiting.
     ///
     /// Returns deliveries that have expired.
-    pub fn fill(&mut self, appetite: Appetite, standing: Standing, now: Moment, task: &mut Context<'_>) -> Vec<Delivery> {
+    pub fn fill(
+        &mut self,
+        appetite: Appetite,
+        standing: Standing,
+        now: Moment,
+        task: &mut Context<'_>,
+    ) -> Vec<Delivery> {
         self.wanting = false;
         if self.taking.is_none() {
             let want = self.want(appetite, standing, now);
@@ -85,7 +91,8 @@ impl Window {
             return Vec::new();
         };
         self.taking = None;
-        let taken = result.unwrap_or_else(|_| Taken { deliveries: Vec::new(), next_due: Some(now + READ_AGAIN) });
+        let taken = result
+            .unwrap_or_else(|_| Taken { deliveries: Vec::new(), next_due: Some(now + READ_AGAIN) });
         // A signal that came during the take has set `next_due` already.
         self.next_due = self.next_due.into_iter().chain(taken.next_due).min();
         if expiring {
@@ -97,9 +104,19 @@ impl Window {
         Vec::new()
     }
 
-    fn want(&mut self, Appetite { pick, count }: Appetite, standing: Standing, now: Moment) -> Option<Want> {
+    fn want(
+        &mut self,
+        Appetite { pick, count }: Appetite,
+        standing: Standing,
+        now: Moment,
+    ) -> Option<Want> {
         if let Some(due_by) = self.expire_by {
-            return Some(Want { pick: Pick::Oldest, count: EXPIRE_AT_ONCE, bytes: TAKE_BYTES / 8, due_by });
+            return Some(Want {
+                pick: Pick::Oldest,
+                count: EXPIRE_AT_ONCE,
+                bytes: TAKE_BYTES / 8,
+                due_by,
+            });
         }
         let bytes = self.room(count, standing)?;
         self.next_due.take_if(|due| *due <= now)?;

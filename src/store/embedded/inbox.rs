@@ -1,0 +1,162 @@
+//! Where writes gather while the writer is busy with the previous commit.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::oneshot;
+
+use super::record::{Action, EventRef, Record, Settled};
+use crate::error::{Error, Result};
+use crate::model::{Published, SubscriptionId, WorkspaceInfo};
+use crate::store::cipher::Idempotency;
+use crate::store::{Change, Routed};
+
+/// How long outcomes that nobody waits for may wait for another write to share a sync with.
+const LINGER: Duration = Duration::from_millis(10);
+/// Requests beyond this many bytes are refused. Only callers that gave up can gather so many.
+const MAX_REQUEST_BYTES: usize = 96 << 20;
+/// While outcomes of this size cannot be stored, no new delivery is taken.
+const MAX_OUTCOME_BYTES: usize = 32 << 20;
+
+pub(super) type Reply<T> = oneshot::Sender<Result<T>>;
+
+/// A write that somebody is waiting for.
+pub(super) enum Request {
+    Publish {
+        workspace: Arc<WorkspaceInfo>,
+        events: Vec<Sealed>,
+        reply: Reply<Vec<Published>>,
+    },
+    Change {
+        change: Change,
+        record: Record<'static>,
+        reply: Reply<()>,
+    },
+    Repair {
+        subscription: SubscriptionId,
+        action: Action,
+        events: Vec<EventRef>,
+        reply: Reply<u64>,
+    },
+    Flush(Reply<()>),
+}
+
+/// An event with all that its publisher's thread could work out for the writer.
+pub(super) struct Sealed {
+    pub routed: Routed,
+    pub sealed: Vec<u8>,
+    pub idempotency: Option<Idempotency>,
+    pub ordering: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Work {
+    pub requests: Vec<Request>,
+    pub outcomes: Vec<Settled>,
+    pub is_last: bool,
+}
+
+#[derive(Default)]
+struct Gathered {
+    work: Work,
+    request_bytes: usize,
+    /// When the outcomes must be written.
+    due: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    gathered: Mutex<Gathered>,
+    arrived: Condvar,
+    outcome_bytes: AtomicUsize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Haste {
+    /// The next delivery of an ordering key waits for it.
+    Urgent,
+    Lazy,
+}
+
+impl Inbox {
+    pub async fn ask<T>(
+        &self,
+        bytes: usize,
+        request: impl FnOnce(Reply<T>) -> Request,
+    ) -> Result<T> {
+        self.submit(bytes, request)?.await.map_err(|_| writer_stopped())?
+    }
+
+    fn submit<T>(
+        &self,
+        bytes: usize,
+        request: impl FnOnce(Reply<T>) -> Request,
+    ) -> Result<oneshot::Receiver<Result<T>>> {
+        let (reply, answer) = oneshot::channel();
+        {
+            let mut gathered = self.gathered.lock();
+            if gathered.work.is_last {
+                return Err(Error::ShutDown);
+            }
+            if gathered.request_bytes > MAX_REQUEST_BYTES {
+                return Err(Error::Overloaded);
+            }
+            gathered.request_bytes += bytes + size_of::<Request>();
+            gathered.work.requests.push(request(reply));
+        }
+        self.arrived.notify_one();
+        Ok(answer)
+    }
+
+    pub fn settle(&self, settled: Settled, haste: Haste) {
+        self.outcome_bytes.fetch_add(weight(&settled), Ordering::Relaxed);
+        let mut gathered = self.gathered.lock();
+        gathered.work.outcomes.push(settled);
+        if gathered.due.is_none() || haste == Haste::Urgent {
+            gathered.due =
+                Some(Instant::now() + if haste == Haste::Urgent { Duration::ZERO } else { LINGER });
+            drop(gathered);
+            self.arrived.notify_one();
+        }
+    }
+
+    pub fn stored(&self, settled: &Settled) {
+        self.outcome_bytes.fetch_sub(weight(settled), Ordering::Relaxed);
+    }
+
+    pub fn is_congested(&self) -> bool {
+        self.outcome_bytes.load(Ordering::Relaxed) > MAX_OUTCOME_BYTES
+    }
+
+    pub fn close(&self) {
+        self.gathered.lock().work.is_last = true;
+        self.arrived.notify_one();
+    }
+
+    /// Waits for work, until `limit` at the latest.
+    pub fn take(&self, limit: Instant) -> Work {
+        let mut gathered = self.gathered.lock();
+        while gathered.work.requests.is_empty() && !gathered.work.is_last {
+            let until = gathered.due.map_or(limit, |due| due.min(limit));
+            if until <= Instant::now() {
+                break;
+            }
+            self.arrived.wait_until(&mut gathered, until);
+        }
+        let work = std::mem::take(&mut *gathered).work;
+        gathered.work.is_last = work.is_last;
+        work
+    }
+}
+
+fn writer_stopped() -> Error {
+    Error::storage("the log's writer has stopped")
+}
+
+fn weight(settled: &Settled) -> usize {
+    let responses =
+        settled.outcomes.iter().filter_map(|it| it.attempt.as_ref()?.sealed_response.as_ref());
+    size_of_val(&settled.outcomes[..]) + responses.map(Vec::len).sum::<usize>()
+}

@@ -1,0 +1,136 @@
+//! The workspaces' keys, wrapped by the master key.
+//!
+//! They live outside the log, so that erasing a workspace can destroy its key, and in two copies,
+//! since nothing can rebuild them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fs, io};
+
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use super::folder::Folder;
+use crate::error::{Error, Result};
+use crate::files::write_atomically;
+use crate::model::WorkspaceNo;
+use crate::settings::MasterKey;
+use crate::store::cipher::{Cipher, Purpose};
+
+pub(super) struct Keyring {
+    paths: [PathBuf; 2],
+    master: Cipher,
+    /// Held while the files are written.
+    writing: Mutex<()>,
+    ring: RwLock<Ring>,
+    ciphers: RwLock<HashMap<WorkspaceNo, Arc<Cipher>>>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Ring {
+    generation: u64,
+    /// By workspace number; `None` once erased. Keys are made ahead, so that few creations write.
+    keys: Vec<Option<[u8; 32]>>,
+}
+
+impl Keyring {
+    /// Reads the newer sound copy, and mends the other from it.
+    pub fn open(folder: &Folder, master: &MasterKey) -> Result<Self> {
+        let keyring = Self {
+            paths: folder.keyrings(),
+            master: Cipher::new(master.bytes())?,
+            writing: Mutex::default(),
+            ring: RwLock::default(),
+            ciphers: RwLock::default(),
+        };
+        let files = keyring.paths.each_ref().map(read_checked);
+        let rings = files.each_ref().map(|file| keyring.unwrap_ring(file.as_ref().ok()?));
+        let ring = match (rings.iter().flatten().max_by_key(|ring| ring.generation), &files) {
+            (Some(ring), _) => ring.clone(),
+            _ if !folder.holds_a_store() => Ring::default(),
+            (None, [Err(error), Err(_)]) => {
+                let path = keyring.paths[0].display();
+                return Err(Error::Startup(format!(
+                    "neither copy of {path} can be read ({error}); restore a backup"
+                )));
+            }
+            _ => {
+                return Err(Error::Startup(
+                    "master_key is not the key that this store was made with".into(),
+                ));
+            }
+        };
+        if rings.iter().any(|copy| copy.as_ref() != Some(&ring)) {
+            keyring.write(&ring)?;
+        }
+        *keyring.ring.write() = ring;
+        Ok(keyring)
+    }
+
+    pub fn cipher(&self, workspace: WorkspaceNo) -> Result<Arc<Cipher>> {
+        if let Some(cipher) = self.ciphers.read().get(&workspace) {
+            return Ok(cipher.clone());
+        }
+        let ring = self.ring.read();
+        let key = ring.keys.get(workspace.0 as usize).and_then(Option::as_ref);
+        let cipher = Arc::new(Cipher::new(key.ok_or(Error::NotFound("workspace"))?)?);
+        Ok(self.ciphers.write().entry(workspace).or_insert(cipher).clone())
+    }
+
+    /// The first number from `least` on that has a key, which is durable.
+    pub fn reserve(&self, least: WorkspaceNo) -> Result<WorkspaceNo> {
+        let first = least.0 as usize;
+        let usable =
+            |ring: &Ring| (first..ring.keys.len()).find(|&number| ring.keys[number].is_some());
+        if usable(&self.ring.read()).is_none() {
+            let length = |keys: usize| keys.max(first) * 5 / 4 + 16;
+            self.update(|keys| keys.resize_with(length(keys.len()), || Some(rand::random())))?;
+        }
+        let number = usable(&self.ring.read()).and_then(|number| u32::try_from(number).ok());
+        number
+            .map(WorkspaceNo)
+            .ok_or_else(|| Error::LimitReached("no workspace number is left".into()))
+    }
+
+    /// Makes all that these workspaces stored unreadable.
+    pub fn destroy(&self, workspaces: &[WorkspaceNo]) -> Result<()> {
+        self.update(|keys| {
+            for workspace in workspaces {
+                keys.get_mut(workspace.0 as usize).map(Option::take);
+            }
+        })?;
+        self.ciphers.write().retain(|workspace, _| !workspaces.contains(workspace));
+        Ok(())
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Vec<Option<[u8; 32]>>)) -> Result<()> {
+        let _writing = self.writing.lock();
+        let mut ring = self.ring.read().clone();
+        ring.generation += 1;
+        change(&mut ring.keys);
+        self.write(&ring)?;
+        *self.ring.write() = ring;
+        Ok(())
+    }
+
+    fn write(&self, ring: &Ring) -> Result<()> {
+        let text = Zeroizing::new(postcard::to_stdvec(ring).map_err(Error::storage)?);
+        let mut file = self.master.seal(Purpose::Keyring, &text)?;
+        file.extend(crc32fast::hash(&file).to_le_bytes());
+        self.paths.iter().try_for_each(|path| write_atomically(path, &file)).map_err(Error::storage)
+    }
+
+    fn unwrap_ring(&self, sealed: &[u8]) -> Option<Ring> {
+        postcard::from_bytes(&Zeroizing::new(self.master.open(Purpose::Keyring, sealed)?)).ok()
+    }
+}
+
+/// The checksum tells a damaged file from a wrong master key.
+fn read_checked(path: &PathBuf) -> io::Result<Vec<u8>> {
+    match fs::read(path)?.split_last_chunk() {
+        Some((sealed, sum)) if crc32fast::hash(sealed).to_le_bytes() == *sum => Ok(sealed.to_vec()),
+        _ => Err(io::Error::other("it is damaged")),
+    }
+}

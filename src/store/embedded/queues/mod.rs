@@ -1,0 +1,13 @@
+//! The pending and dead queues: packed rows in sled, under the changes since the last checkpoint.
+//!
+//! A delivery that ends between two checkpoints never reaches sled.
+
+mod backlog;
+pub mod entry;
+mod lane;
+mod reading;
+mod rows;
+
+pub use self::backlog::Backlog;
+
+pub use self::rows::{Batch, LaneId, RowKey, Rows};

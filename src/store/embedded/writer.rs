@@ -1,0 +1,128 @@
+//! The one thread that writes the log. It commits whatever has gathered, with one sync.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::commit::Commit;
+use super::inbox::{Request, Work};
+use super::log::Appender;
+use super::record::{Record, Settled};
+use super::{Shared, checkpoint};
+use crate::error::{Error, Result};
+use crate::model::Timestamp;
+
+/// How often the writer looks after itself when nothing arrives.
+const TICK: Duration = Duration::from_millis(500);
+/// A segment this old is sealed, at the latest, so that retention reaches a quiet store too.
+const SEGMENT_AGE: Duration = Duration::from_secs(3600);
+const SEGMENT_BYTES: u64 = 64 << 20;
+/// A change of the skew beyond this is a step of the wall clock.
+const CLOCK_STEP_MS: u64 = 1000;
+
+pub(super) struct Writer {
+    shared: Arc<Shared>,
+    appender: Appender,
+    /// Outcomes are never refused: those of a failed commit wait here for the next.
+    unwritten: Vec<Settled>,
+    next_tick: Instant,
+}
+
+impl Writer {
+    pub fn new(shared: Arc<Shared>, appender: Appender) -> Self {
+        Self { shared, appender, unwritten: Vec::new(), next_tick: Instant::now() }
+    }
+
+    /// Returns, once the inbox is closed, whether the last outcomes were stored.
+    pub fn run(mut self) -> Result<()> {
+        loop {
+            let Work { requests, outcomes, is_last } = self.shared.inbox.take(self.next_tick);
+            self.unwritten.extend(outcomes);
+            let is_tick = self.next_tick <= Instant::now();
+            if is_tick {
+                self.next_tick = Instant::now() + TICK;
+                self.shared.reload_if_asked(self.appender.end());
+            }
+            // After a failure, only a request or a tick is worth another try.
+            if requests.is_empty()
+                && !is_tick
+                && !is_last
+                && self.shared.health.write_error().is_some()
+            {
+                continue;
+            }
+            let result = self.commit(requests, is_tick);
+            if is_last {
+                return result;
+            }
+            self.keep_pace();
+        }
+    }
+
+    fn commit(&mut self, requests: Vec<Request>, is_tick: bool) -> Result<()> {
+        let shared = &*self.shared;
+        if self.is_segment_done() {
+            self.appender.seal();
+        }
+        let prepared = self.appender.prepare().map_err(|error| shared.health.write_failed(&error));
+        let indexes = match prepared.and_then(|()| shared.indexes_now().map_err(Error::from)) {
+            Ok(indexes) => indexes,
+            Err(error) => {
+                requests.into_iter().for_each(|request| request.refuse(error.clone()));
+                return Err(error);
+            }
+        };
+        let mut commit = Commit::begin(shared, &indexes, &mut self.appender);
+        if is_tick {
+            let (skew_ms, stored) = (shared.clock.skew_ms(), shared.state.lock().meta.skew_ms);
+            let has_stepped = skew_ms.abs_diff(stored) > CLOCK_STEP_MS;
+            if has_stepped || shared.health.write_error().is_some() {
+                commit.stage(
+                    Record::Clock { skew_ms: if has_stepped { skew_ms } else { stored } },
+                    false,
+                );
+            }
+        }
+        for settled in self.unwritten.drain(..) {
+            commit.stage(Record::Settled(settled), false);
+        }
+        requests.into_iter().for_each(|request| commit.request(request));
+
+        let began = Instant::now();
+        match commit.write() {
+            Ok(size) => {
+                if size > 0 {
+                    shared.metrics.observe_commit(began.elapsed());
+                    shared.health.wrote(size);
+                }
+                commit.apply();
+                Ok(())
+            }
+            Err(error) => {
+                let error = shared.health.write_failed(&error);
+                self.unwritten = commit.abandon(&error);
+                Err(error)
+            }
+        }
+    }
+
+    fn is_segment_done(&self) -> bool {
+        let limits = &self.shared.limits;
+        let most_bytes = limits
+            .history_max_size
+            .map_or(SEGMENT_BYTES, |size| (size / 8).clamp(1 << 20, SEGMENT_BYTES));
+        let oldest = Timestamp::now() - (limits.history_retention / 4).min(SEGMENT_AGE);
+        self.appender.filled().is_some_and(|(size, begun)| size >= most_bytes || begun < oldest)
+    }
+
+    /// Starts a checkpoint when one is due, and waits if edits pile up faster than it takes them.
+    fn keep_pace(&self) {
+        let edits = || self.shared.state.lock().changed.edits;
+        if edits() > checkpoint::EDITS {
+            self.shared.upkeep.ring();
+            let give_up = Instant::now() + TICK;
+            while edits() > 2 * checkpoint::EDITS && Instant::now() < give_up {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+    }
+}
