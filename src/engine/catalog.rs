@@ -13,10 +13,12 @@ use super::Subscriber;
 use super::router::Router;
 use crate::model::{Job, JobId, Key, KeyHash, KeyId, SubscriptionId, WorkspaceInfo, WorkspaceNo};
 
+type TenantKey = (Arc<Tenant>, Arc<Key>);
+
 #[derive(Default)]
 pub(crate) struct Catalog {
     tenants: RwLock<BTreeMap<String, Arc<Tenant>>>,
-    keys: RwLock<HashMap<KeyHash, (Arc<Tenant>, Arc<Key>)>>,
+    keys: RwLock<HashMap<KeyHash, TenantKey>>,
 }
 
 impl Catalog {
@@ -36,7 +38,7 @@ impl Catalog {
     }
 
     /// The stored key with this hash, whether or not it has expired or lost its parent.
-    pub fn key(&self, hash: &KeyHash) -> Option<(Arc<Tenant>, Arc<Key>)> {
+    pub fn key(&self, hash: &KeyHash) -> Option<TenantKey> {
         self.keys.read().get(hash).cloned()
     }
 

@@ -81,7 +81,7 @@ impl<'a> Commit<'a> {
                 Err(fault) => return drop(reply.send(Err(self.shared.report(fault)))),
             },
             Request::Change { change, record, reply } => {
-                self.stage(record, false);
+                self.stage(*record, false);
                 Answer::Changed(reply, change)
             }
             Request::Repair { subscription, action, mut events, reply } => {

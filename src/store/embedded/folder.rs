@@ -62,7 +62,7 @@ impl Folder {
             // A volume that belongs to another user cannot be narrowed, and is encrypted all the same.
             let _ = fs::set_permissions(&self.root, fs::Permissions::from_mode(0o700));
             write_atomically(
-                &self.root.join(FORMAT_FILE),
+                self.root.join(FORMAT_FILE),
                 format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes(),
             )?;
             self.root.parent().map_or(Ok(()), sync_folder)?;

@@ -31,7 +31,7 @@ pub(super) enum Request {
     },
     Change {
         change: Change,
-        record: Record<'static>,
+        record: Box<Record<'static>>,
         reply: Reply<()>,
     },
     Repair {

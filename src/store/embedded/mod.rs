@@ -212,7 +212,10 @@ impl Store for Embedded {
             }
             Change::Remove(workspace, id) => Record::Remove { workspace: *workspace, id: *id },
         };
-        self.shared.inbox.ask(0, |reply| Request::Change { change, record, reply }).await
+        self.shared
+            .inbox
+            .ask(0, |reply| Request::Change { change, record: record.into(), reply })
+            .await
     }
 
     async fn publish(

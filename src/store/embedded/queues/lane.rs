@@ -72,9 +72,9 @@ impl Lane {
     pub fn remove(&mut self, key: Key) {
         match self.recent.entry(key) {
             btree_map::Entry::Occupied(edit) if matches!(edit.get(), Edit::Added(_)) => {
-                drop(edit.remove())
+                edit.remove();
             }
-            edit => drop(edit.insert_entry(Edit::Removed)),
+            edit => *edit.or_insert(Edit::Removed) = Edit::Removed,
         }
         self.len = self.len.saturating_sub(1);
     }
@@ -197,11 +197,13 @@ impl Entries<'_> {
             && let Some(from) = self.next_row.take()
         {
             self.row = self.rows.ok_or(Fault::Unloaded)?.entries(self.id, from, self.direction)?;
-            let onward =
-                if self.direction == Direction::OldestFirst { entry::after } else { entry::before };
-            let next = self.row.last().map(key).map(onward);
-            self.next_row =
-                next.filter(|next| self.keys.contains(next) && Some(*next) <= self.stored_last);
+            let next = self.row.last().map(key).and_then(|last| match self.direction {
+                Direction::OldestFirst => {
+                    Some(entry::after(last)).filter(|next| Some(*next) <= self.stored_last)
+                }
+                Direction::NewestFirst => Some(entry::before(last)),
+            });
+            self.next_row = next.filter(|next| self.keys.contains(next));
             self.row.reverse();
         }
         Ok(self.row.last().map(key).filter(|key| self.keys.contains(key)))
@@ -280,7 +282,7 @@ mod tests {
                     expected.reverse();
                 }
                 let read = lane.read(id, Some(&rows), (1, from), (1, to)).map(|entry| entry.unwrap().ticket);
-                prop_assert_eq!(read.collect::<Vec<_>>(), expected);
+                prop_assert!(read.eq(expected), "at step {step}");
                 prop_assert_eq!(lane.len(), model.len() as u64);
             }
             prop_assert!(rows.each(|_, _| Ok(())).is_ok());
