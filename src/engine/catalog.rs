@@ -33,6 +33,10 @@ impl Catalog {
         rest.take(limit).map(|(_, tenant)| tenant.clone()).collect()
     }
 
+    pub fn tenant_count(&self) -> usize {
+        self.tenants.read().len()
+    }
+
     pub fn all_tenants(&self) -> Vec<Arc<Tenant>> {
         self.tenants(None, usize::MAX)
     }

@@ -91,6 +91,7 @@ serde_as_text!(Failure);
 
 /// One try at a delivery.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Attempt {
     /// The event that was sent.

@@ -6,6 +6,7 @@ use super::{DeliveryId, Event, EventId, Failure, SubscriptionId, Timestamp};
 
 /// Where a delivery stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum DeliveryState {
     /// Waiting, or in flight.
@@ -18,6 +19,7 @@ pub enum DeliveryState {
 
 /// One event's delivery to one subscription.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct DeliveryStatus {
     /// The delivery's id.
@@ -54,6 +56,7 @@ impl DeliveryStatus {
 
 /// A delivery that was given up on.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct DeadLetter {
     /// The event.

@@ -84,6 +84,7 @@ impl Draft {
 
 /// The answer to a publish.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Published {
     /// The event's id; for a duplicate, the id that the first publish got.

@@ -10,6 +10,7 @@ use super::{KeyId, Timestamp};
 
 /// Something that a key may do in its workspace.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub enum Permission {
     /// Publish events.
     #[serde(rename = "events:publish")]
@@ -34,6 +35,19 @@ pub enum Permission {
     DeadReplay,
 }
 
+impl Permission {
+    /// Every permission.
+    pub const ALL: [Self; 7] = [
+        Self::EventsPublish,
+        Self::EventsRead,
+        Self::EventsConsume,
+        Self::SubscriptionsRead,
+        Self::SubscriptionsWrite,
+        Self::DeadRead,
+        Self::DeadReplay,
+    ];
+}
+
 pub(crate) type Permissions = BTreeSet<Permission>;
 
 /// All that is kept of a key's text. Keys are long and random, so a plain hash is enough.
@@ -43,6 +57,11 @@ pub(crate) struct KeyHash([u8; 32]);
 impl KeyHash {
     pub fn of(key: &str) -> Self {
         Self(Sha256::digest(key).into())
+    }
+
+    /// Compares in constant time, for keys that an operator chose and that may be weak.
+    pub fn matches(&self, other: &Self) -> bool {
+        aws_lc_rs::constant_time::verify_slices_are_equal(&self.0, &other.0).is_ok()
     }
 }
 

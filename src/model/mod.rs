@@ -49,6 +49,28 @@ macro_rules! serde_as_text {
 }
 use serde_as_text;
 
+/// Implements `Display` and `FromStr` for an enum through the names that serde gives its variants.
+macro_rules! text_as_serde {
+    ($type:ty) => {
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, f)
+            }
+        }
+
+        impl std::str::FromStr for $type {
+            type Err = serde::de::value::Error;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                serde::Deserialize::deserialize(serde::de::value::StrDeserializer::new(text))
+            }
+        }
+    };
+}
+text_as_serde!(Mode);
+text_as_serde!(Permission);
+text_as_serde!(Status);
+
 /// Why a text is not the id, time, pattern or cursor that it was read as.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// The counts of a subscription, a workspace, or several workspaces together.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Stats {
     /// Events published so far, not counting duplicates or the engine's own.

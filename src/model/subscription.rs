@@ -10,6 +10,7 @@ use crate::signing::{Algorithm, Format, Secret};
 
 /// How a subscription's events reach their consumer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     /// As signed HTTP requests.
@@ -24,6 +25,7 @@ pub enum Mode {
 
 /// Whether a subscription takes and sends events.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     /// It does both.

@@ -12,6 +12,7 @@ pub(crate) struct WorkspaceNo(pub u32);
 
 /// A workspace's id and labels, none of which change.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct WorkspaceInfo {
     /// 1 to 64 of `A-Z a-z 0-9 _ -`.

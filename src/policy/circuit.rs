@@ -11,6 +11,7 @@ const EVENTS_TO_OPEN: usize = 5;
 
 /// When the circuit opens, and for how long.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct CircuitPolicy {
     /// Failed attempts in a row that open it.
@@ -29,6 +30,7 @@ impl Default for CircuitPolicy {
 
 /// Whether a subscription's attempts are going out.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum CircuitState {
     /// They are.

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 /// How fast attempts may start. What exceeds it waits, and spends no attempt.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct RateLimit {
     /// Attempts a second; fractions are allowed.

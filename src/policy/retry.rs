@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// How often, and after how long, a failed delivery is tried again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct RetryPolicy {
     /// The wait after the first failure. It doubles after each further one.

@@ -14,6 +14,7 @@ pub use verify::{VerifyError, verify, verify_at};
 
 /// The shape of a webhook's body, headers and signature.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Format {
     /// The whole envelope, with `x-event-*` headers.
@@ -70,6 +71,7 @@ impl Format {
 
 /// How a webhook is signed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Algorithm {
     /// HMAC-SHA256 under a secret that the receiver shares.

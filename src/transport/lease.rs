@@ -18,6 +18,7 @@ pub(crate) const MAX_LEASES: usize = 100_000;
 
 /// An event that a consumer has been given, and must `ack` or `nack`.
 #[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Leased {
     /// What to answer with.

@@ -1,0 +1,8 @@
+//! The `hookloft` program.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    hookloft::cli::run()
+}
