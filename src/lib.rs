@@ -72,4 +72,5 @@ pub use model::{
 };
 pub use policy::{CircuitPolicy, CircuitState, RateLimit, RetryPolicy};
 pub use signing::{Algorithm, Format, Secret, VerifyError, verify, verify_at};
+pub use store::backup::BackupSummary;
 pub use transport::lease::Leased;

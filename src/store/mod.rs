@@ -1,5 +1,6 @@
 //! Where everything is kept. The engine sees only the [`Store`] and [`Queue`] traits.
 
+pub(crate) mod backup;
 mod cipher;
 mod document;
 mod embedded;
@@ -124,6 +125,9 @@ pub(crate) trait Store: Send + Sync {
 
     /// Each subscription's counts, in order: all but `published` and `open_circuits`.
     async fn tallies(&self, subscriptions: Vec<SubscriptionId>) -> Result<Vec<Stats>>;
+
+    /// Writes all that it held at one moment, and then finishes `out`. Other calls go on meanwhile.
+    async fn export(&self, out: backup::Export) -> Result<()>;
 
     /// Stores the outcomes that it still holds, and lets go of its threads and files.
     async fn close(&self) -> Result<()>;

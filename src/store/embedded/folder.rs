@@ -11,6 +11,7 @@ use crate::files::{sync_folder, write_atomically};
 pub(super) const FORMAT: u32 = 1;
 const FORMAT_FILE: &str = "format";
 const FORMAT_PREFIX: &str = "hookloft store ";
+const RESTORING: &str = "hookloft restore, unfinished\n";
 
 /// A data folder that this process alone is using.
 pub(super) struct Folder {
@@ -21,6 +22,47 @@ pub(super) struct Folder {
 impl Folder {
     /// Creates the folder if need be. One of a newer format is refused before anything is written.
     pub fn open(root: &Path) -> Result<Self> {
+        Self::lock(root, |folder| folder.check_format().and_then(|()| folder.prepare()))
+    }
+
+    /// Takes an empty folder, which a start refuses until [`Self::finish_restore`].
+    pub fn for_restore(root: &Path) -> Result<Self> {
+        Self::lock(root, |folder| {
+            let format = fs::read(folder.root.join(FORMAT_FILE));
+            if format.is_ok_and(|text| text == RESTORING.as_bytes()) {
+                folder.abandon_restore()?;
+            }
+            if !folder.contents()?.is_empty() {
+                return Err(io::Error::other("it is not empty, and a restore replaces nothing"));
+            }
+            folder.mark(RESTORING)?;
+            folder.prepare()
+        })
+    }
+
+    pub fn finish_restore(&self) -> io::Result<()> {
+        self.mark(&format!("{FORMAT_PREFIX}{FORMAT}\n"))
+    }
+
+    /// Empties the folder. The mark goes last.
+    pub fn abandon_restore(&self) -> io::Result<()> {
+        let mark = self.root.join(FORMAT_FILE);
+        for path in self.contents()?.iter().filter(|path| **path != mark) {
+            if path.is_dir() { fs::remove_dir_all(path)? } else { fs::remove_file(path)? }
+        }
+        sync_folder(&self.root)?;
+        fs::remove_file(mark)
+    }
+
+    /// All that is in it, but for what a fresh file system has.
+    fn contents(&self) -> io::Result<Vec<PathBuf>> {
+        let paths = fs::read_dir(&self.root)?.map(|entry| Ok(entry?.path()));
+        paths
+            .filter(|path| !path.as_ref().is_ok_and(|it: &PathBuf| it.ends_with("lost+found")))
+            .collect()
+    }
+
+    fn lock(root: &Path, ready: impl FnOnce(&Self) -> io::Result<()>) -> Result<Self> {
         let refuse = |why: &dyn std::fmt::Display| {
             Error::Startup(format!("data_dir {}: {why}", root.display()))
         };
@@ -35,8 +77,15 @@ impl Folder {
             TryLockError::Error(error) => refuse(&error),
         })?;
         let folder = Self { root: fs::canonicalize(root).map_err(|error| refuse(&error))?, lock };
-        folder.check_format().and_then(|()| folder.prepare()).map_err(|error| refuse(&error))?;
+        ready(&folder).map_err(|error| refuse(&error))?;
         Ok(folder)
+    }
+
+    fn mark(&self, format: &str) -> io::Result<()> {
+        // A volume that belongs to another user cannot be narrowed, and is encrypted all the same.
+        let _ = fs::set_permissions(&self.root, fs::Permissions::from_mode(0o700));
+        write_atomically(self.root.join(FORMAT_FILE), format.as_bytes())?;
+        self.root.parent().map_or(Ok(()), sync_folder)
     }
 
     fn check_format(&self) -> io::Result<()> {
@@ -49,6 +98,9 @@ impl Folder {
             Some(other) => Err(io::Error::other(format!(
                 "its store has format {other}, and this version reads format {FORMAT}; run a newer hookloft"
             ))),
+            None if text == RESTORING => {
+                Err(io::Error::other("a restore into it was cut short; run it again"))
+            }
             None => Err(io::Error::other("its `format` file is not hookloft's")),
         }
     }
@@ -59,13 +111,7 @@ impl Folder {
             if [self.log(), self.queues(), self.history()].iter().any(|path| path.exists()) {
                 return Err(io::Error::other("it holds other files, and no `format` file"));
             }
-            // A volume that belongs to another user cannot be narrowed, and is encrypted all the same.
-            let _ = fs::set_permissions(&self.root, fs::Permissions::from_mode(0o700));
-            write_atomically(
-                self.root.join(FORMAT_FILE),
-                format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes(),
-            )?;
-            self.root.parent().map_or(Ok(()), sync_folder)?;
+            self.mark(&format!("{FORMAT_PREFIX}{FORMAT}\n"))?;
         }
         if !self.log().exists() {
             fs::create_dir(self.log())?;

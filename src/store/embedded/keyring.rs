@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::files::write_atomically;
 use crate::model::WorkspaceNo;
 use crate::settings::MasterKey;
+use crate::store::backup::WrappedKey;
 use crate::store::cipher::{Cipher, Purpose};
 
 pub(super) struct Keyring {
@@ -105,6 +106,37 @@ impl Keyring {
         Ok(())
     }
 
+    /// Every key that has not been destroyed, for a backup.
+    pub fn wrapped(&self) -> Result<HashMap<WorkspaceNo, WrappedKey>> {
+        let ring = self.ring.read();
+        let keys = (0..).map(WorkspaceNo).zip(&ring.keys);
+        keys.filter_map(|(number, key)| Some((number, key.as_ref()?)))
+            .map(|(number, key)| Ok((number, WrappedKey::new(&self.master, key)?)))
+            .collect()
+    }
+
+    /// Takes in the keys of a backup.
+    pub fn restore(&self, wrapped: &[(WorkspaceNo, WrappedKey)]) -> Result<()> {
+        let length = wrapped.iter().map(|(number, _)| number.0 as usize + 1).max();
+        let mut restored = vec![None; length.unwrap_or(0)];
+        for (number, key) in wrapped {
+            restored[number.0 as usize] = Some(key.open(&self.master)?);
+        }
+        self.update(|keys| *keys = restored)
+    }
+
+    /// Puts the keys under another master key. `switch` makes that the one that a start is given.
+    ///
+    /// While it runs there is a copy for each master key, so a crash at any point leaves a store
+    /// that opens, and that mends its other copy.
+    pub fn rotate(mut self, new: &MasterKey, switch: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.master = Cipher::new(new.bytes())?;
+        let file = self.wrap_ring(&self.ring.read())?;
+        write_atomically(&self.paths[0], &file).map_err(Error::storage)?;
+        switch()?;
+        write_atomically(&self.paths[1], &file).map_err(Error::storage)
+    }
+
     fn update(&self, change: impl FnOnce(&mut Vec<Option<[u8; 32]>>)) -> Result<()> {
         let _writing = self.writing.lock();
         let mut ring = self.ring.read().clone();
@@ -116,10 +148,15 @@ impl Keyring {
     }
 
     fn write(&self, ring: &Ring) -> Result<()> {
+        let file = self.wrap_ring(ring)?;
+        self.paths.iter().try_for_each(|path| write_atomically(path, &file)).map_err(Error::storage)
+    }
+
+    fn wrap_ring(&self, ring: &Ring) -> Result<Vec<u8>> {
         let text = Zeroizing::new(postcard::to_stdvec(ring).map_err(Error::storage)?);
         let mut file = self.master.seal(Purpose::Keyring, &text)?;
         file.extend(crc32fast::hash(&file).to_le_bytes());
-        self.paths.iter().try_for_each(|path| write_atomically(path, &file)).map_err(Error::storage)
+        Ok(file)
     }
 
     fn unwrap_ring(&self, sealed: &[u8]) -> Option<Ring> {

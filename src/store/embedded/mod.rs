@@ -7,11 +7,13 @@
 
 mod checkpoint;
 mod commit;
+mod export;
 mod fault;
 mod feed;
 mod folder;
 mod health;
 mod history;
+mod import;
 mod inbox;
 mod keyring;
 mod log;
@@ -39,6 +41,7 @@ use tokio::sync::Semaphore;
 use self::feed::Feed;
 use self::folder::Folder;
 use self::health::Health;
+pub(super) use self::import::import;
 use self::inbox::{Request, Sealed};
 use self::keyring::Keyring;
 use self::log::{Appender, Log};
@@ -79,12 +82,8 @@ impl Embedded {
     pub fn open(settings: &Settings, metrics: Arc<Metrics>) -> Result<Self> {
         let folder = Folder::open(&settings.data_dir)?;
         let master = settings.master_key(folder.holds_a_store())?;
-        Self::start(folder, &master, settings, metrics).map_err(|fault| match Error::from(fault) {
-            Error::StorageUnavailable(cause) => {
-                Error::Startup(format!("data_dir {}: {cause}", settings.data_dir.display()))
-            }
-            error => error,
-        })
+        Self::start(folder, &master, settings, metrics)
+            .map_err(|fault| startup_error(settings, fault))
     }
 
     fn start(
@@ -109,10 +108,9 @@ impl Embedded {
             upkeep: Default::default(),
             watcher: Default::default(),
             resend_floor: Mutex::new(log.floor()),
-            limits: Limits {
-                history_retention: settings.history_retention,
-                history_max_size: settings.history_max_size,
-            },
+            limits: Limits::of(settings),
+            tending: Mutex::default(),
+            exporting: Mutex::default(),
             clock: Clock::start(meta.skew_ms),
             runtime: Handle::current(),
             folder,
@@ -152,6 +150,15 @@ impl Embedded {
         self.shared.close_retired();
         self.shared.folder.unlock();
         result
+    }
+}
+
+fn startup_error(settings: &Settings, fault: fault::Fault) -> Error {
+    match Error::from(fault) {
+        Error::StorageUnavailable(cause) => {
+            Error::Startup(format!("data_dir {}: {cause}", settings.data_dir.display()))
+        }
+        error => error,
     }
 }
 
@@ -375,6 +382,12 @@ impl Store for Embedded {
             subscriptions.into_iter().map(tally).collect()
         };
         self.shared.read(read).await
+    }
+
+    async fn export(&self, out: super::backup::Export) -> Result<()> {
+        let shared = self.shared.clone();
+        let export = move || export::export(&shared, out).map_err(|fault| shared.report(fault));
+        self.shared.runtime.spawn_blocking(export).await.map_err(Error::storage)?
     }
 
     async fn close(&self) -> Result<()> {

@@ -42,6 +42,11 @@ impl Rebuild {
     }
 }
 
+/// Reads the value of one of sled's rows.
+pub(super) fn decode<T: serde::de::DeserializeOwned>(value: &[u8]) -> Fallible<T> {
+    postcard::from_bytes(value).map_err(|_| Fault::DamagedQueues)
+}
+
 pub(super) struct Recovery<'a> {
     pub folder: &'a Folder,
     pub log: &'a Arc<Log>,
@@ -115,9 +120,6 @@ impl Recovery<'_> {
     }
 
     fn load(&self, rows: &Rows) -> Fallible<Documents> {
-        fn decode<T: serde::de::DeserializeOwned>(value: &[u8]) -> Fallible<T> {
-            postcard::from_bytes(value).map_err(|_| Fault::DamagedQueues)
-        }
         let (mut state, mut documents) = (self.state.lock(), Documents::new());
         rows.each(|key, value| {
             match key {

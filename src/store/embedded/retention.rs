@@ -39,7 +39,7 @@ pub(super) struct Retention {
 impl Retention {
     pub fn run(&mut self, upkeep: &mut Upkeep, indexes: &Indexes) -> Fallible<()> {
         let began = Instant::now();
-        if self.next_round.is_some_and(|next| began < next) {
+        if self.next_round.is_some_and(|next| began < next) || upkeep.shared.exporting.is_locked() {
             return Ok(());
         }
         let limits = &upkeep.shared.limits;

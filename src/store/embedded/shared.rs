@@ -12,7 +12,7 @@ use super::health::Health;
 use super::history::History;
 use super::inbox::Inbox;
 use super::keyring::Keyring;
-use super::log::{Log, Position};
+use super::log::{Appender, Log, Position};
 use super::queues::Rows;
 use super::recent::Recent;
 use super::recovery::{Rebuild, Recovery};
@@ -20,12 +20,17 @@ use super::state::{SharedBacklog, State};
 use super::upkeep::Bell;
 use crate::error::{Error, Result};
 use crate::metrics::Metrics;
-use crate::model::SubscriptionId;
+use crate::model::{SubscriptionId, Timestamp};
 use crate::policy::Clock;
+use crate::settings::Settings;
 use crate::store::Watcher;
 
 /// How long a read waits for the indexes while they are loaded again.
 const RELOAD_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A segment this old is sealed, at the latest, so that retention reaches a quiet store too.
+const SEGMENT_AGE: Duration = Duration::from_secs(3600);
+const SEGMENT_BYTES: u64 = 64 << 20;
 
 /// The two things that are derived from the log.
 pub(super) struct Indexes {
@@ -48,7 +53,25 @@ pub(super) struct Limits {
     pub history_max_size: Option<u64>,
 }
 
-/// Locks are taken in this order: `state`, a backlog, `loaded`.
+impl Limits {
+    pub fn of(settings: &Settings) -> Self {
+        Self {
+            history_retention: settings.history_retention,
+            history_max_size: settings.history_max_size,
+        }
+    }
+
+    /// Whether the segment being written is large or old enough to be sealed.
+    pub fn is_segment_done(&self, appender: &Appender, now: Timestamp) -> bool {
+        let most_bytes = self
+            .history_max_size
+            .map_or(SEGMENT_BYTES, |size| (size / 8).clamp(1 << 20, SEGMENT_BYTES));
+        let oldest = now - (self.history_retention / 4).min(SEGMENT_AGE);
+        appender.filled().is_some_and(|(size, begun)| size >= most_bytes || begun < oldest)
+    }
+}
+
+/// Locks are taken in this order: `tending`, `state`, a backlog, `loaded`.
 pub(super) struct Shared {
     pub folder: Folder,
     pub keyring: Keyring,
@@ -63,6 +86,10 @@ pub(super) struct Shared {
     pub watcher: OnceLock<Watcher>,
     /// Events before this position may be on their way out, and are not sent again.
     pub resend_floor: Mutex<Position>,
+    /// Held for a checkpoint, and for as long as sled must stay as that left it.
+    pub tending: Mutex<()>,
+    /// Held while a backup is being taken, which retention must wait for.
+    pub exporting: Mutex<()>,
     pub limits: Limits,
     pub clock: Clock,
     pub metrics: Arc<Metrics>,

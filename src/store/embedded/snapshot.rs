@@ -11,7 +11,7 @@ use serde_bytes::Bytes;
 use super::fault::Fallible;
 use super::folder::Folder;
 use super::log::Position;
-use super::log::frame::{self, Flags, MAGIC};
+use super::log::frame::{self, Flags, Frame, MAGIC};
 use super::log::scan::{Found, Layout, report_damage, scan_file};
 use super::queues::{Batch, RowKey, Rows};
 use crate::files::sync_folder;
@@ -71,6 +71,12 @@ pub(super) fn position(folder: &Folder) -> io::Result<Position> {
     Ok(start.get(MAGIC.len()..).and_then(frame::position_of).unwrap_or(0))
 }
 
+/// The row in one of a snapshot's frames.
+pub(super) fn row<'a>(frame: &Frame<'a>) -> Option<(RowKey, &'a [u8])> {
+    let (key, value) = postcard::from_bytes::<(&[u8], &[u8])>(frame.body).ok()?;
+    Some((RowKey::parse(key)?, value))
+}
+
 /// Fills an empty sled from the snapshot, if there is one. Returns whether any of it was damaged.
 pub(super) fn restore(folder: &Folder, rows: &Rows) -> Fallible<bool> {
     let (path, mut batch, mut damaged) = (folder.snapshot(), Batch::default(), false);
@@ -81,8 +87,7 @@ pub(super) fn restore(folder: &Folder, rows: &Rows) -> Fallible<bool> {
     scan_file(&File::open(&path)?, Layout::Sparse, 0, |found| {
         match found {
             Found::Frame { frame, .. } => {
-                let row = postcard::from_bytes::<(&[u8], &[u8])>(frame.body).ok();
-                match row.and_then(|(key, value)| Some((RowKey::parse(key)?, value.to_vec()))) {
+                match row(&frame).map(|(key, value)| (key, value.to_vec())) {
                     Some((RowKey::Meta, value)) => meta = Some(value),
                     Some((key, value)) => batch.set(key, Some(value)),
                     None => damaged = true,

@@ -207,7 +207,7 @@ impl State {
     }
 
     /// Does nothing for a subscription that has been purged.
-    fn change_backlog(
+    pub fn change_backlog(
         &mut self,
         id: SubscriptionId,
         change: impl FnOnce(&mut Backlog) -> Fallible<()>,

@@ -55,9 +55,12 @@ pub(super) struct Upkeep {
 }
 
 impl Upkeep {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, checkpointed: (0, Instant::now()), bloat_checked: Instant::now() }
+    }
+
     pub fn run(shared: Arc<Shared>) {
-        let mut upkeep =
-            Self { shared, checkpointed: (0, Instant::now()), bloat_checked: Instant::now() };
+        let mut upkeep = Self::new(shared);
         let mut retention = Retention::default();
         loop {
             let is_behind = upkeep.shared.state.lock().changed.edits > checkpoint::EDITS
@@ -85,6 +88,8 @@ impl Upkeep {
     }
 
     fn attempt(&mut self, step: impl FnOnce(&mut Self, &Indexes) -> Fallible<()>) {
+        let shared = self.shared.clone();
+        let _tending = shared.tending.lock();
         if let Some(Err(fault)) = self.usable().map(|indexes| step(self, &indexes)) {
             let error = self.shared.report(fault);
             tracing::debug!(%error, "upkeep was put off");

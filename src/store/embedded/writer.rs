@@ -13,9 +13,6 @@ use crate::model::Timestamp;
 
 /// How often the writer looks after itself when nothing arrives.
 const TICK: Duration = Duration::from_millis(500);
-/// A segment this old is sealed, at the latest, so that retention reaches a quiet store too.
-const SEGMENT_AGE: Duration = Duration::from_secs(3600);
-const SEGMENT_BYTES: u64 = 64 << 20;
 /// A change of the skew beyond this is a step of the wall clock.
 const CLOCK_STEP_MS: u64 = 1000;
 
@@ -60,7 +57,7 @@ impl Writer {
 
     fn commit(&mut self, requests: Vec<Request>, is_tick: bool) -> Result<()> {
         let shared = &*self.shared;
-        if self.is_segment_done() {
+        if shared.limits.is_segment_done(&self.appender, Timestamp::now()) {
             self.appender.seal();
         }
         let prepared = self.appender.prepare().map_err(|error| shared.health.write_failed(&error));
@@ -103,15 +100,6 @@ impl Writer {
                 Err(error)
             }
         }
-    }
-
-    fn is_segment_done(&self) -> bool {
-        let limits = &self.shared.limits;
-        let most_bytes = limits
-            .history_max_size
-            .map_or(SEGMENT_BYTES, |size| (size / 8).clamp(1 << 20, SEGMENT_BYTES));
-        let oldest = Timestamp::now() - (limits.history_retention / 4).min(SEGMENT_AGE);
-        self.appender.filled().is_some_and(|(size, begun)| size >= most_bytes || begun < oldest)
     }
 
     /// Starts a checkpoint when one is due, and waits if edits pile up faster than it takes them.

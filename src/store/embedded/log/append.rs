@@ -50,10 +50,20 @@ impl Appender {
         self.end
     }
 
+    /// The size of the records that have been pushed and not committed.
+    pub fn staged(&self) -> u64 {
+        self.buffer.len() as u64
+    }
+
+    /// Has the next segment begin now, and no earlier than at `position`.
+    pub fn skip_to(&mut self, position: Position) {
+        (self.active, self.end) = (None, self.end.max(position));
+    }
+
     /// The active segment's size, and when it was begun, if it holds any record.
     pub fn filled(&self) -> Option<(u64, Timestamp)> {
         let (segment, _) = self.active.as_ref()?;
-        Some((self.end - segment.start, segment.begun))
+        Some((self.end + self.staged() - segment.start, segment.begun))
             .filter(|(size, _)| *size > MAGIC.len() as u64)
     }
 
@@ -66,9 +76,14 @@ impl Appender {
 
     /// Makes ready for frames: undoes a failed commit, or begins a segment.
     pub fn prepare(&mut self) -> io::Result<()> {
+        self.prepare_at(Timestamp::now())
+    }
+
+    /// With the time to date a new segment by.
+    pub fn prepare_at(&mut self, now: Timestamp) -> io::Result<()> {
         self.buffer.clear();
         if self.active.is_none() {
-            let segment = Segment { start: self.end, begun: Timestamp::now(), kind: Kind::Whole };
+            let segment = Segment { start: self.end, begun: now, kind: Kind::Whole };
             let file =
                 OpenOptions::new().write(true).create_new(true).open(self.log.path(&segment))?;
             self.log.segments.write().insert(segment.start, segment);

@@ -25,7 +25,7 @@ pub struct Counts {
     pub delivered: u64,
     pub failed_attempts: u64,
     /// The last hour's deaths, by Unix minute.
-    deaths: VecDeque<(u64, u64)>,
+    pub deaths: VecDeque<(u64, u64)>,
 }
 
 impl Counts {
@@ -210,7 +210,7 @@ impl Backlog {
         Ok(true)
     }
 
-    fn add(&mut self, entry: Entry) {
+    pub fn add(&mut self, entry: Entry) {
         for &order in lanes_of(&entry) {
             self.lanes[order as usize].insert(order.key(&entry.ticket), entry);
         }

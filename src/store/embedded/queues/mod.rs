@@ -8,6 +8,6 @@ mod lane;
 mod reading;
 mod rows;
 
-pub use self::backlog::Backlog;
+pub use self::backlog::{Backlog, Counts};
 
 pub use self::rows::{Batch, LaneId, RowKey, Rows};

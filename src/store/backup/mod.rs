@@ -1,0 +1,144 @@
+//! Backups: one stream of [`Item`]s that any store can write, and any can be restored from.
+//!
+//! A store takes part through [`Store::export`] and a branch in [`restore`].
+
+mod file;
+mod item;
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::{Either, select};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use serde::Serialize;
+use tempfile::NamedTempFile;
+use tokio::sync::mpsc;
+
+pub(crate) use self::file::Export;
+pub(super) use self::file::Import;
+use self::file::refuse;
+pub(super) use self::item::{Item, SavedAttempt, SavedDelivery, SavedEvent, WrappedKey};
+use super::cipher::Cipher;
+use super::{Store, embedded};
+use crate::error::{Error, Result};
+use crate::files::{folder_of, sync_folder};
+use crate::model::Timestamp;
+use crate::settings::Settings;
+
+/// What a backup holds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct BackupSummary {
+    /// The moment that it shows.
+    pub taken_at: Timestamp,
+    /// Workspaces.
+    pub workspaces: u64,
+    /// Events in the history.
+    pub events: u64,
+    /// Deliveries that were waiting or in flight.
+    pub pending: u64,
+    /// Dead letters.
+    pub dead: u64,
+}
+
+/// The bytes of a backup of `store`. A failure ends them with an error; dropping them ends the export.
+pub(crate) fn stream(store: Arc<dyn Store>) -> BoxStream<'static, Result<Bytes>> {
+    let (sender, receiver) = mpsc::channel(2);
+    let export = Box::pin(async move { store.export(Export::new(sender)).await });
+    let next = |(mut receiver, mut export): (mpsc::Receiver<Bytes>, Option<_>)| async move {
+        if let Some(running) = export.take() {
+            let first = match select(running, Box::pin(receiver.recv())).await {
+                Either::Left((result, _)) => Err(result),
+                Either::Right(block_and_export) => Ok(block_and_export),
+            };
+            let result: Result<()> = match first {
+                Ok((Some(block), running)) => return Some((Ok(block), (receiver, Some(running)))),
+                Ok((None, running)) => running.await,
+                Err(result) => result,
+            };
+            if let Err(error) = result {
+                return Some((Err(error), (mpsc::channel(1).1, None)));
+            }
+        }
+        Some((Ok(receiver.recv().await?), (receiver, None)))
+    };
+    stream::unfold((receiver, Some(export)), next).boxed()
+}
+
+/// Writes a backup's bytes to a file that only its owner can read, and gives it the name `path`
+/// once it is whole, checked and durable. A file of that name is left alone.
+pub(crate) async fn save(
+    path: &Path,
+    bytes: impl Stream<Item = Result<Bytes>>,
+) -> Result<BackupSummary> {
+    if path.symlink_metadata().is_ok() {
+        return Err(refuse(path, "the file exists; choose another name, or remove it"));
+    }
+    let mut file = NamedTempFile::new_in(folder_of(path)).map_err(|cause| refuse(path, cause))?;
+    let mut bytes = std::pin::pin!(bytes);
+    while let Some(block) = bytes.next().await.transpose()? {
+        let write = move || Ok(file.write_all(&block).map(|()| file));
+        file = blocking(write).await?.map_err(|cause| refuse(path, cause))?;
+    }
+    let path = PathBuf::from(path);
+    blocking(move || {
+        let summary = check(Import::new(file.reopen(), &path)?, None)?;
+        let keep = || {
+            file.as_file().sync_all()?;
+            file.persist_noclobber(&path)?;
+            sync_folder(folder_of(&path))
+        };
+        keep().map(|()| summary).map_err(|cause| refuse(&path, cause))
+    })
+    .await
+}
+
+/// Fills the empty store that the settings name. After a failure it is still empty.
+pub(crate) async fn restore(settings: &Settings, path: &Path) -> Result<BackupSummary> {
+    let (settings, path) = (settings.clone(), PathBuf::from(path));
+    let (first, master) = (Import::new(File::open(&path), &path)?, settings.master_key(true)?);
+    let cipher = Cipher::new(master.bytes())?;
+    // All of it is read once before anything is written.
+    let summary = blocking(move || check(first, Some(&cipher))).await?;
+    let import = Import::new(File::open(&path), &path)?;
+    if settings.database_url.is_some() {
+        return Err(Error::Startup("database_url: this build cannot restore a database".into()));
+    }
+    blocking(move || embedded::import(&settings, &master, import)).await?;
+    Ok(summary)
+}
+
+/// Reads a backup to its end. With `master`, it must also be the key to it.
+fn check(mut import: Import, master: Option<&Cipher>) -> Result<BackupSummary> {
+    let Some(Item::Start { taken_at, .. }) = import.next_item()? else {
+        return Err(import.damaged());
+    };
+    let mut summary =
+        BackupSummary { taken_at: Timestamp::from_unix_ms(taken_at), ..BackupSummary::default() };
+    while let Some(item) = import.next_item()? {
+        match item {
+            Item::Workspace { key, .. } => {
+                master.map(|master| key.open(master)).transpose()?;
+                summary.workspaces += 1;
+            }
+            Item::Event(_) => summary.events += 1,
+            Item::Deliveries { deliveries, .. } => {
+                let dead = deliveries.iter().filter(|delivery| delivery.dead.is_some()).count();
+                summary.dead += dead as u64;
+                summary.pending += (deliveries.len() - dead) as u64;
+            }
+            _ => {}
+        }
+    }
+    Ok(summary)
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::storage)?
+}
