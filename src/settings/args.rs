@@ -22,6 +22,11 @@ pub(crate) struct SettingsArgs {
 }
 
 impl SettingsArgs {
+    /// Only the flags by which a client finds a server's folder.
+    pub fn locating(config: Option<PathBuf>, data_dir: Option<String>) -> Self {
+        Self { config, flags: data_dir.map(|folder| ("data_dir", folder)).into_iter().collect() }
+    }
+
     /// The checked settings. A flag wins over a variable, and a variable over the file.
     pub fn load(&self) -> Result<Settings> {
         self.load_with(|name| std::env::var_os(name))

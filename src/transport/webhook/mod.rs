@@ -24,3 +24,5 @@ mod wire;
 pub(crate) use destination::same_origin;
 pub(crate) use network::Network;
 pub(crate) use sender::Sender;
+#[cfg(feature = "server")]
+pub(crate) use tls::connector as tls_connector;

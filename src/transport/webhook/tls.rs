@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 /// rustls keeps up to eight tickets for a host, so this resumes sessions with about 500 hosts.
 const SESSIONS: usize = 4096;
 
-pub(super) fn connector(ca_file: Option<&Path>) -> Result<TlsConnector> {
+pub(crate) fn connector(ca_file: Option<&Path>) -> Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     if let Some(path) = ca_file {
