@@ -5,10 +5,11 @@ use std::str::FromStr;
 
 use actix_web::HttpRequest;
 use actix_web::http::header::AUTHORIZATION;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::openapi::Schemas;
 use super::route::{Needs, Route};
+use crate::bus::limits::PAGE_ITEMS;
 use crate::bus::{Bus, Workspace};
 use crate::error::{Error, Result};
 use crate::model::{Paging, Period, SubscriptionId, Timestamp};
@@ -22,7 +23,11 @@ pub(super) struct Param {
 }
 
 impl Param {
-    pub const LIMIT: Self = Self::of::<u32>("limit", "The most items: 1 to 1,000, by default 50");
+    pub const LIMIT: Self = Self {
+        name: "limit",
+        about: "The most items, by default 50",
+        schema: |_| json!({ "type": "integer", "minimum": PAGE_ITEMS.start(), "maximum": PAGE_ITEMS.end() }),
+    };
     pub const CURSOR: Self = Self::of::<String>("cursor", "The previous page's next_cursor");
     pub const SINCE: Self = Self::of::<Timestamp>("since", "The first time inside the period");
     pub const UNTIL: Self = Self::of::<Timestamp>("until", "The first time after the period");

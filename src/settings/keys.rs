@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use zeroize::Zeroizing;
 
-use super::{Settings, parse, paths, refused};
+use super::{Settings, paths, refused};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::signing::Secret;
@@ -53,6 +53,7 @@ impl fmt::Debug for MasterKey {
 
 /// The admin key, and where it came from.
 #[derive(Debug, Clone)]
+#[cfg(any(feature = "server", test))]
 pub(crate) struct AdminKey {
     pub key: Secret,
     /// `None` if the `admin_key` setting gave it.
@@ -112,6 +113,7 @@ impl Settings {
     }
 
     /// Finds the admin key, and makes it if there is none.
+    #[cfg(any(feature = "server", test))]
     pub fn admin_key(&self) -> Result<AdminKey> {
         if let Some(found) = self.existing_admin_key()? {
             return Ok(found);
@@ -123,17 +125,19 @@ impl Settings {
     }
 
     /// Finds the admin key and writes nothing, as a client must.
+    #[cfg(any(feature = "server", test))]
     pub fn existing_admin_key(&self) -> Result<Option<AdminKey>> {
         if let Some(key) = &self.admin_key {
             return Ok(Some(AdminKey { key: key.clone(), path: None, just_made: false }));
         }
         let file = self.admin_key_file()?;
         let Some(text) = file.read()? else { return Ok(None) };
-        let key = parse::api_key(&text).map_err(|cause| file.error(cause))?;
+        let key = super::parse::api_key(&text).map_err(|cause| file.error(cause))?;
         Ok(Some(AdminKey { key, path: Some(file.path), just_made: false }))
     }
 
     /// Replaces the key in `<data_dir>.admin-key`.
+    #[cfg(any(feature = "server", test))]
     pub fn reset_admin_key(&self) -> Result<AdminKey> {
         if self.admin_key.is_some() {
             return Err(refused("admin_key", "the key comes from this setting; change it there"));
@@ -143,6 +147,7 @@ impl Settings {
         Ok(AdminKey { key, path: Some(file.path), just_made: true })
     }
 
+    #[cfg(any(feature = "server", test))]
     fn admin_key_file(&self) -> Result<KeyFile> {
         KeyFile::beside(&self.resolved_data_dir()?, "admin_key", ".admin-key")
     }

@@ -20,7 +20,9 @@ use crate::error::{Error, Result};
 use crate::signing::Secret;
 #[cfg(feature = "server")]
 pub(crate) use args::SettingsArgs;
-pub(crate) use keys::{AdminKey, MasterKey, generate_api_key};
+#[cfg(feature = "server")]
+pub(crate) use keys::AdminKey;
+pub(crate) use keys::{MasterKey, generate_api_key};
 use table::{SETTINGS, Setting};
 
 /// Every setting, validated.
