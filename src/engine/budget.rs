@@ -3,9 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rlimit::Resource;
-
-const MAX_SOCKETS: u64 = 4096;
 const PAYLOAD_BYTES: usize = 48 << 20;
 
 pub(super) struct Budgets {
@@ -14,13 +11,8 @@ pub(super) struct Budgets {
 }
 
 impl Budgets {
-    pub fn new() -> Self {
-        // Half of the open files are left for publishers' connections and the store.
-        let files = Resource::NOFILE.get_soft().unwrap_or(1024);
-        Self {
-            sockets: Budget::new((files / 2).min(MAX_SOCKETS) as usize),
-            bytes: Budget::new(PAYLOAD_BYTES),
-        }
+    pub fn new(sockets: usize) -> Self {
+        Self { sockets: Budget::new(sockets), bytes: Budget::new(PAYLOAD_BYTES) }
     }
 }
 

@@ -128,13 +128,14 @@ async fn assemble(settings: Settings) -> Result<(Arc<Engine>, Context<Supervisor
     let supervisor = Context::<Supervisor>::new();
     let engine = Engine {
         clock: store.clock(),
+        budgets: Budgets::new(network.concurrency()),
         settings,
         store,
         catalog: Catalog::default(),
         network,
         metrics,
         runtime: Handle::current(),
-        budgets: Budgets::new(),
+
         supervisor: supervisor.address(),
         founding: tokio::sync::Mutex::default(),
         handler_threads: Mutex::default(),

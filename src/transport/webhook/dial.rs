@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ use super::fault::Fault;
 use super::guard::Breach;
 use super::network::Network;
 use super::resolve::AddressCache;
+use super::sockets::Pool;
 use super::wire::{Socket, Wire};
 
 /// The head start that each address gets before the next is tried beside it (RFC 8305).
@@ -29,6 +31,7 @@ const MAX_ADDRESSES: usize = 6;
 pub(super) struct Dialer {
     network: Arc<Network>,
     destination: Destination,
+    pool: Rc<Pool>,
     addresses: AddressCache,
     proxy_addresses: AddressCache,
     /// Tried first, so that only the first connection waits for a dead address.
@@ -36,10 +39,11 @@ pub(super) struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(network: Arc<Network>, destination: Destination) -> Self {
+    pub fn new(network: Arc<Network>, destination: Destination, pool: Rc<Pool>) -> Self {
         Self {
             network,
             destination,
+            pool,
             addresses: AddressCache::default(),
             proxy_addresses: AddressCache::default(),
             last_good: Cell::new(None),
@@ -53,6 +57,7 @@ impl Dialer {
         if breach.is_some() && !network.guard.has_exemptions(destination.port) {
             return Err(blocked());
         }
+        let slot = self.pool.admit()?;
         let found = self.addresses.get(&network.resolver, &destination.host).await?;
         let admitted = in_dialling_order(&found.ips, self.last_good.get())
             .filter_map(|ip| Some((ip, network.guard.admit(destination, ip)?)));
@@ -67,7 +72,7 @@ impl Dialer {
         } else {
             Either::Left(stream)
         };
-        Ok(Wire::new(socket, zone))
+        Ok(Wire::new(socket, zone, slot))
     }
 
     async fn reach(&self, address: SocketAddr) -> Result<TcpStream, Fault> {

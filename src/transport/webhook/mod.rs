@@ -16,6 +16,7 @@ mod redact;
 mod request;
 mod resolve;
 mod sender;
+mod sockets;
 #[cfg(test)]
 mod tests;
 mod tls;

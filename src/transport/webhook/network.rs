@@ -1,6 +1,7 @@
 //! What all of an engine's webhooks share.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_rustls::TlsConnector;
@@ -10,6 +11,7 @@ use super::guard::{Breach, Guard};
 use super::headers::{self, Brand};
 use super::proxy::Proxy;
 use super::resolve::Resolver;
+use super::sockets::Sockets;
 use super::tls;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
@@ -25,6 +27,7 @@ pub(crate) struct Network {
     pub(super) tls: TlsConnector,
     pub(super) proxy: Option<Proxy>,
     pub(super) brand: Brand,
+    pub(super) sockets: Arc<Sockets>,
 }
 
 impl Network {
@@ -35,7 +38,13 @@ impl Network {
             proxy: settings.proxy.as_ref().map(Proxy::parse).transpose()?,
             brand: Brand::new(&settings.brand)?,
             tls: tls::connector(settings.ca_file.as_deref())?,
+            sockets: Sockets::new(),
         })
+    }
+
+    /// How many attempts its sockets have room for at once.
+    pub fn concurrency(&self) -> usize {
+        self.sockets.attempts()
     }
 
     /// Checks a URL that a subscription is about to get. It dials nothing.

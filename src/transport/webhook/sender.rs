@@ -16,7 +16,7 @@ use awc::{Client, ClientRequest, ClientResponse, Connector, FrozenClientRequest}
 use futures_util::StreamExt;
 use futures_util::future::{Either, select};
 use tokio::task::coop::unconstrained;
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::destination::Destination;
 use super::dial::Dialer;
@@ -24,6 +24,7 @@ use super::fault::Fault;
 use super::network::Network;
 use super::redact::Redactor;
 use super::request::Composer;
+use super::sockets::Pool;
 use super::wire::INTERNAL;
 use crate::model::{Event, Failure, SubscriptionId, Webhook};
 use crate::signing::Secret;
@@ -59,7 +60,9 @@ impl Sender {
                 Ok(endpoint) => endpoint,
                 Err(fault) => return fault.clone().into(),
             };
-            let mut deadline = pin!(sleep(endpoint.timeout));
+            let now = Instant::now();
+            let _busy = endpoint.pool.attempt(now);
+            let mut deadline = pin!(sleep_until(now + endpoint.timeout));
             let mut response = match select(pin!(endpoint.ask(&event)), deadline.as_mut()).await {
                 Either::Left((Ok(response), _)) => response,
                 Either::Left((Err(fault), _)) => return fault.into(),
@@ -72,6 +75,7 @@ impl Sender {
 
 struct Endpoint {
     composer: Composer,
+    pool: Rc<Pool>,
     pooled: FrozenClientRequest,
     /// The same request, on a connection that is opened for it alone.
     fresh: FrozenClientRequest,
@@ -88,7 +92,8 @@ impl Endpoint {
         let destination = Destination::parse(webhook.url.expose())
             .map_err(|error| Fault::Blocked(error.to_string()))?;
         let (authority, target) = (destination.authority.clone(), destination.target.clone());
-        let client = client(Dialer::new(network.clone(), destination));
+        let pool = Pool::new(network.sockets.clone());
+        let client = client(Dialer::new(network.clone(), destination, pool.clone()));
 
         // The dialer knows the destination and does TLS. To awc, a URL's host only names a pool.
         let request = |pool: &str| {
@@ -105,6 +110,7 @@ impl Endpoint {
         };
         Ok(Self {
             composer,
+            pool,
             pooled: freeze(request("pooled"))?,
             fresh: freeze(request("fresh").force_close())?,
             timeout: Duration::from_millis(webhook.timeout_ms),

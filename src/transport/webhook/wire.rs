@@ -22,6 +22,7 @@ use tokio_util::either::Either;
 use super::fault::Fault;
 use super::guard::Zone;
 use super::head::{Framing, Head, HeadReader};
+use super::sockets::Slot;
 
 /// In the head that awc is given, marks an answer from inside `allow_networks`.
 pub(super) const INTERNAL: &str = "internal";
@@ -35,6 +36,7 @@ pub(super) type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 pub(super) struct Wire {
     socket: Socket,
     zone: Zone,
+    slot: Slot,
     phase: Phase,
     upload: Upload,
     /// Whether an earlier request was answered here.
@@ -60,9 +62,17 @@ enum Upload {
 }
 
 impl Wire {
-    pub fn new(socket: Socket, zone: Zone) -> Self {
+    pub fn new(socket: Socket, zone: Zone, slot: Slot) -> Self {
         let phase = Phase::Asking(HeadReader::default());
-        Self { socket, zone, phase, upload: Upload::Flowing, reused: false, unread: Bytes::new() }
+        Self {
+            socket,
+            zone,
+            slot,
+            phase,
+            upload: Upload::Flowing,
+            reused: false,
+            unread: Bytes::new(),
+        }
     }
 
     /// Reads until the final head is known, if it is not yet.
@@ -113,7 +123,10 @@ impl Wire {
             Framing::Chunked => out.write_all(b"transfer-encoding: chunked\r\n")?,
             Framing::UntilClose => {}
         }
-        if !head.reusable || matches!(self.upload, Upload::Abandoned) {
+        if !head.reusable
+            || matches!(self.upload, Upload::Abandoned)
+            || !self.slot.is_worth_keeping()
+        {
             out.write_all(b"connection: close\r\n")?;
         }
         if let Some(seconds) = head.retry_after_seconds {
