@@ -7,7 +7,7 @@ use super::actor::Expire;
 use super::{Engine, Tenant};
 use crate::error::Result;
 use crate::model::{Period, Timestamp};
-use crate::store::{DocumentId, Letters, Repair};
+use crate::store::{DocumentId, Duty, Letters, Repair};
 
 const DISCARD_AT_ONCE: usize = 1000;
 
@@ -28,7 +28,8 @@ pub(super) async fn run(engine: Arc<Engine>) {
 async fn tidy(engine: &Arc<Engine>, tenant: &Tenant) -> Result<()> {
     let now = Timestamp::from_unix_ms(engine.clock.cautious_unix_ms());
     let kept_from = now - engine.settings.dead_retention;
-    let subscribers = tenant.subscribers();
+    let mut subscribers = tenant.subscribers();
+    subscribers.retain(|subscriber| engine.owns(Duty::Subscription(subscriber.id)));
     let tallies = engine.store.tallies(subscribers.iter().map(|it| it.id).collect()).await?;
     for (subscriber, tally) in subscribers.iter().zip(tallies) {
         if Duration::from_millis(tally.oldest_pending_ms) >= engine.settings.pending_ttl {
@@ -51,6 +52,9 @@ async fn tidy(engine: &Arc<Engine>, tenant: &Tenant) -> Result<()> {
                 edit.remove(DocumentId::Subscription(subscriber.id.0)).await?;
             }
         }
+    }
+    if !engine.owns(Duty::Workspace(tenant.number())) {
+        return Ok(());
     }
     let keys: Vec<_> = tenant.contents().keys.values().cloned().collect();
     for key in keys.iter().filter(|key| key.expires_at.is_some_and(|at| at < now)) {

@@ -10,10 +10,12 @@ use super::{Engine, Tenant};
 use crate::error::Result;
 use crate::filter::Subject;
 use crate::model::{Event, Job, Paging, Task};
-use crate::store::{Change, Direction, Document, DocumentId, Letters, Repair, Search};
+use crate::store::{Change, Direction, Document, DocumentId, Duty, Letters, Repair, Search};
 
 /// Small enough that a page holds up no publish for long.
 const PAGE: usize = 500;
+/// How often a node looks whether a job that another is running has fallen to it.
+const STANDBY: Duration = Duration::from_millis(500);
 
 pub(super) async fn run(
     engine: Arc<Engine>,
@@ -22,6 +24,14 @@ pub(super) async fn run(
     turns: Arc<Semaphore>,
 ) {
     while !engine.is_stopping() {
+        if !engine.owns(Duty::Subscription(job.subscription))
+            && tenant.subscriber(job.subscription).is_some()
+        {
+            tokio::time::sleep(STANDBY).await;
+            let Some(latest) = tenant.contents().jobs.get(&job.id).cloned() else { return };
+            job = latest;
+            continue;
+        }
         let turn = turns.acquire().await;
         let result = advance(&engine, &tenant, &mut job).await;
         drop(turn);

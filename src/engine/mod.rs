@@ -3,6 +3,7 @@
 mod actor;
 mod budget;
 mod catalog;
+mod cluster;
 mod edit;
 mod housekeeping;
 mod jobs;
@@ -13,7 +14,7 @@ mod supervisor;
 mod threads;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::thread::JoinHandle;
 
 use actix::Addr;
@@ -30,7 +31,7 @@ use crate::metrics::Metrics;
 use crate::model::Stats;
 use crate::policy::{CircuitState, Clock};
 use crate::settings::Settings;
-use crate::store::Store;
+use crate::store::{Cluster, Store};
 use crate::transport::webhook::Network;
 
 /// The workspace that exists from the first start.
@@ -45,6 +46,9 @@ pub(crate) struct Engine {
     pub metrics: Arc<Metrics>,
     /// The supervisor's runtime, for work that must not be cut short by its caller leaving.
     pub runtime: Handle,
+    cluster: Option<Arc<dyn Cluster>>,
+    /// See [`Engine::revision`].
+    revision: AtomicI64,
     clock: Clock,
     budgets: Budgets,
     supervisor: Addr<Supervisor>,

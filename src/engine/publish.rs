@@ -27,6 +27,7 @@ impl Engine {
     pub async fn publish(&self, tenant: &Tenant, drafts: Vec<Draft>) -> Result<Vec<Published>> {
         let began = Instant::now();
         tenant.admit(drafts.len())?;
+        let revision = self.revision();
         let (mut events, mut slice) = (Vec::with_capacity(drafts.len()), began);
         for draft in drafts {
             if !events.is_empty() && slice.elapsed() > ROUTING_SLICE {
@@ -35,7 +36,7 @@ impl Engine {
             }
             events.push(tenant.route(draft));
         }
-        let published = self.store.publish(&tenant.info, events).await?;
+        let published = self.store_routed(tenant, revision, events).await?;
         self.metrics.observe_publish(began.elapsed());
         Ok(published)
     }
@@ -43,7 +44,8 @@ impl Engine {
     /// Publishes one of the engine's own events, waiting out an outage of the store.
     pub(super) async fn announce(&self, tenant: &Tenant, draft: Draft) {
         loop {
-            match self.store.publish(&tenant.info, vec![tenant.route(draft.clone())]).await {
+            let revision = self.revision();
+            match self.store_routed(tenant, revision, vec![tenant.route(draft.clone())]).await {
                 Err(error) if error.is_temporary() => {
                     tokio::time::sleep(Duration::from_secs(1)).await
                 }
@@ -54,7 +56,7 @@ impl Engine {
 }
 
 impl Tenant {
-    fn route(&self, draft: Draft) -> Routed {
+    pub(super) fn route(&self, draft: Draft) -> Routed {
         let contents = self.contents();
         let mut recipients = contents.router.matches(&draft.event_type);
         let subject = Subject::new(&draft);

@@ -27,7 +27,9 @@ pub(crate) struct Subscriber {
     /// The actor reads this before each attempt, so a change holds as soon as it is stored here.
     config: ArcSwap<Subscription>,
     filter: ArcSwapOption<Result<Filter>>,
-    filter_errors: AtomicU64,
+    pub(super) filter_errors: AtomicU64,
+    /// The same, on the other nodes.
+    pub(super) filter_errors_elsewhere: AtomicU64,
     pub(super) handler: ArcSwapOption<Handler>,
     pub(super) signal: Arc<Signal>,
     pub(super) circuit: Mutex<CircuitState>,
@@ -45,6 +47,7 @@ impl Subscriber {
             filter: compile(&config).into(),
             config: config.into(),
             filter_errors: AtomicU64::new(0),
+            filter_errors_elsewhere: AtomicU64::new(0),
             handler: ArcSwapOption::empty(),
             signal: Arc::default(),
             circuit: Mutex::default(),
@@ -63,6 +66,7 @@ impl Subscriber {
     /// Events that the filter has failed on since the start.
     pub fn filter_errors(&self) -> u64 {
         self.filter_errors.load(Ordering::Relaxed)
+            + self.filter_errors_elsewhere.load(Ordering::Relaxed)
     }
 
     pub(super) fn reconfigure(&self, config: Arc<Subscription>) {
@@ -92,6 +96,10 @@ impl Subscriber {
         self.handler.store(None);
     }
 
+    pub(super) fn has_actor(&self) -> bool {
+        self.actor.lock().is_some()
+    }
+
     /// Returns whether there was an actor to tell.
     pub(super) fn tell<M>(&self, message: M) -> bool
     where
@@ -107,6 +115,17 @@ impl Subscriber {
 impl Engine {
     /// Leases events. A stream subscription has at most `max_in_flight` leases open.
     pub async fn pull(&self, subscriber: &Subscriber, pull: Pull) -> Result<Vec<Leased>> {
+        match &self.cluster {
+            Some(cluster) => self.pull_at_owner(&**cluster, subscriber, pull).await,
+            None => self.pull_here(subscriber, pull).await,
+        }
+    }
+
+    pub(super) async fn pull_here(
+        &self,
+        subscriber: &Subscriber,
+        pull: Pull,
+    ) -> Result<Vec<Leased>> {
         let (reply, answer) = oneshot::channel();
         subscriber.tell(Wait { pull, reply });
         answer.await.map_err(|_| self.actor_is_away())?
@@ -114,6 +133,18 @@ impl Engine {
 
     /// Ends leases with one verdict, durably, and returns how many of them were open.
     pub async fn answer(
+        &self,
+        subscriber: &Subscriber,
+        receipts: Vec<Receipt>,
+        verdict: Verdict,
+    ) -> Result<usize> {
+        match &self.cluster {
+            Some(cluster) => self.answer_at_owner(&**cluster, subscriber, receipts, verdict).await,
+            None => self.answer_here(subscriber, receipts, verdict).await,
+        }
+    }
+
+    pub(super) async fn answer_here(
         &self,
         subscriber: &Subscriber,
         receipts: Vec<Receipt>,
@@ -128,6 +159,17 @@ impl Engine {
 
     /// Sends a `hookloft.test` event to a webhook or handler, once, even while it is paused.
     pub async fn test(&self, tenant: &Tenant, subscriber: &Subscriber) -> Result<Attempt> {
+        match &self.cluster {
+            Some(cluster) => self.test_at_owner(&**cluster, tenant, subscriber).await,
+            None => self.test_here(tenant, subscriber).await,
+        }
+    }
+
+    pub(super) async fn test_here(
+        &self,
+        tenant: &Tenant,
+        subscriber: &Subscriber,
+    ) -> Result<Attempt> {
         let draft =
             Draft::of_engine("test", &serde_json::json!({ "subscription_id": subscriber.id }));
         let stored = self
@@ -159,6 +201,7 @@ impl Engine {
         threads.push(thread);
         subscriber.handler.store(Some(Arc::new(handler)));
         subscriber.signal.raise();
+        self.cluster.iter().for_each(|cluster| cluster.offer_handler(subscriber.id));
         Ok(())
     }
 

@@ -11,9 +11,9 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::actor::{Stop, SubscriptionActor};
 use super::publish::publish_limiter;
-use super::{Engine, Subscriber, Tenant, housekeeping, jobs};
+use super::{Engine, Subscriber, Tenant, cluster, housekeeping, jobs};
 use crate::model::{Job, JobId, KeyId, Subscription, SubscriptionId, WorkspaceNo};
-use crate::store::{Change, Document, DocumentId};
+use crate::store::{Change, Document, DocumentId, Duty};
 
 /// Keeps an actor that panics at once from spinning.
 const REBUILD_DELAY: Duration = Duration::from_millis(250);
@@ -34,6 +34,11 @@ pub(super) struct Supervisor {
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(super) struct Apply(pub Vec<Change>);
+
+/// Starts the actors of subscriptions that have come to this node.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(super) struct Adopt;
 
 /// Stops every actor, giving attempts under way this long.
 #[derive(Message)]
@@ -133,7 +138,11 @@ impl Supervisor {
         }
     }
 
+    /// Does nothing if it has an actor, or is another node's.
     fn start_actor(&mut self, tenant: &Arc<Tenant>, subscriber: &Arc<Subscriber>) {
+        if subscriber.has_actor() || !self.engine.owns(Duty::Subscription(subscriber.id)) {
+            return;
+        }
         let Some((living, _)) = &self.living else { return };
         let lifeline = Lifeline {
             supervisor: self.engine.supervisor.clone(),
@@ -168,6 +177,19 @@ impl Actor for Supervisor {
 
     fn started(&mut self, _: &mut Context<Self>) {
         actix::spawn(housekeeping::run(self.engine.clone()));
+        if let Some(nodes) = self.engine.cluster.clone() {
+            actix::spawn(cluster::run(self.engine.clone(), nodes));
+        }
+    }
+}
+
+impl Handler<Adopt> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, _: Adopt, _: &mut Context<Self>) {
+        for tenant in self.engine.catalog.all_tenants() {
+            tenant.subscribers().iter().for_each(|it| self.start_actor(&tenant, it));
+        }
     }
 }
 
@@ -187,7 +209,9 @@ impl Handler<Gone> for Supervisor {
             let tenant = supervisor.living.as_ref().and(supervisor.tenants.get(&workspace))?;
             Some((tenant.clone(), tenant.subscriber(id)?))
         };
-        if find(self).is_some() {
+        let Some((_, subscriber)) = find(self) else { return };
+        *subscriber.actor.lock() = None;
+        if self.engine.owns(Duty::Subscription(id)) {
             tracing::error!(subscription = %id, "a subscription's actor ended; rebuilding it from the store");
             context.run_later(REBUILD_DELAY, move |supervisor, _| {
                 if let Some((tenant, subscriber)) = find(supervisor) {

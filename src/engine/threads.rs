@@ -110,6 +110,7 @@ fn run(
         if loaded.is_ok() && ready.send(engine.clone()).is_ok() {
             grace = stop.await.unwrap_or_default();
         }
+        engine.cluster.iter().for_each(|cluster| cluster.leave());
         let _ = engine.supervisor.send(Drain(grace)).await;
         end_handlers(&engine).await;
         loaded.and(engine.store.close().await)
@@ -129,6 +130,8 @@ async fn assemble(settings: Settings) -> Result<(Arc<Engine>, Context<Supervisor
     let engine = Engine {
         clock: store.clock(),
         budgets: Budgets::new(network.concurrency()),
+        cluster: store.cluster(),
+        revision: 0.into(),
         settings,
         store,
         catalog: Catalog::default(),

@@ -2,6 +2,8 @@
 
 pub(crate) mod backup;
 mod cipher;
+#[cfg_attr(not(feature = "postgres"), expect(dead_code, reason = "only PostgreSQL is shared"))]
+mod cluster;
 mod document;
 mod embedded;
 mod queue;
@@ -10,8 +12,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub(crate) use self::cluster::{
+    Call, Caller, Cluster, Duty, HealthNote, News, Publication, Reply, Response, Revision, Turn,
+};
 pub(crate) use self::document::{Change, Document, DocumentId};
-pub(crate) use self::queue::{Delivery, Fate, Outcome, Pick, Queue, Signal, Taken, Ticket, Want};
+pub(crate) use self::queue::{
+    Delivery, Fate, Outcome, Pick, Queue, Signal, Taken, Tenure, Ticket, Want,
+};
 use crate::error::Result;
 use crate::metrics::Metrics;
 use crate::model::{
@@ -40,6 +47,11 @@ pub(crate) const PAGE_BYTES: usize = 8 << 20;
 pub(crate) trait Store: Send + Sync {
     /// The clock that stored due times are read by.
     fn clock(&self) -> Clock;
+
+    /// The way to the other nodes, if there can be any.
+    fn cluster(&self) -> Option<Arc<dyn Cluster>> {
+        None
+    }
 
     /// Fails while a publish would.
     fn health(&self) -> Result<()>;

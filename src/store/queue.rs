@@ -23,6 +23,22 @@ pub(crate) trait Queue: Send + Sync {
 
     /// Gives back deliveries that were taken and not attempted.
     fn release(&self, tickets: Vec<Ticket>);
+
+    /// The [`Signal`] is raised when this comes to be `Held` again, or `Over`.
+    fn tenure(&self) -> Tenure {
+        Tenure::Held
+    }
+}
+
+/// Whether this node may start a subscription's attempts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(feature = "postgres"), expect(dead_code, reason = "only PostgreSQL is shared"))]
+pub(crate) enum Tenure {
+    Held,
+    /// Not until it has heard from the database: another node may have taken over.
+    InDoubt,
+    /// Never again through this queue. The next owner starts once it has been dropped.
+    Over,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -100,6 +100,6 @@ impl Handler<Stop> for SubscriptionActor {
     type Result = ();
 
     fn handle(&mut self, Stop(grace): Stop, _: &mut Context<Self>) {
-        self.stop_by = Some(self.engine.clock.now() + grace);
+        self.stop_within(grace);
     }
 }

@@ -31,13 +31,15 @@ use super::supervisor::Lifeline;
 use super::{Engine, Subscriber, Tenant};
 use crate::model::{EventId, Failure, Subscription};
 use crate::policy::{Circuit, Moment, Pace};
-use crate::store::Outcome;
+use crate::store::{Outcome, Tenure};
 use crate::transport::Verdict;
 use crate::transport::lease::Leases;
 use crate::transport::webhook::Sender;
 
 /// Connections are closed after this long with nothing to send.
 const KEEP_ALIVE: Duration = Duration::from_secs(4);
+/// How long a subscription that is changing nodes waits for its open leases to be answered.
+const LAST_ANSWERS: Duration = Duration::from_secs(2);
 /// After this many rounds of work the thread goes to the other actors.
 const ROUNDS_A_TURN: usize = 3;
 
@@ -62,6 +64,8 @@ pub(crate) struct SubscriptionActor {
     /// No attempt starts before this, after one could not be sent.
     held_until: Moment,
     stop_by: Option<Moment>,
+    /// Whether it is stopping for another node to go on.
+    hands_over: bool,
     alarm: Alarm,
     _lifeline: Lifeline,
 }
@@ -89,6 +93,7 @@ impl SubscriptionActor {
             notices: Notices::default(),
             held_until: Moment(0),
             stop_by: None,
+            hands_over: false,
             alarm: Alarm::default(),
             _lifeline: lifeline,
             engine,
@@ -112,7 +117,8 @@ impl SubscriptionActor {
         self.settle();
         self.send_notices(now);
         self.rest(now);
-        if self.stop_by.is_some_and(|limit| self.flights.is_empty() || limit <= now) {
+        let is_idle = self.flights.is_empty() && (self.leases.is_none() || !self.hands_over);
+        if self.stop_by.is_some_and(|limit| is_idle || limit <= now) {
             return Poll::Ready(());
         }
         self.alarm.poll(task);
@@ -126,6 +132,9 @@ impl SubscriptionActor {
             self.window.look_again();
             self.reload();
         }
+        if !self.hands_over && self.window.queue.tenure() == Tenure::Over {
+            self.hand_over();
+        }
         while let Poll::Ready(Some((flight, verdict))) = self.flights.poll_next_unpin(task) {
             self.finish(flight, verdict);
         }
@@ -135,6 +144,17 @@ impl SubscriptionActor {
         }
         let flying = self.flights.len();
         self.deliver(now, task) || self.flights.len() > flying
+    }
+
+    fn hand_over(&mut self) {
+        let grace = self.engine.settings.shutdown_grace;
+        self.hands_over = true;
+        self.stop_within(if self.leases.is_some() { grace.min(LAST_ANSWERS) } else { grace });
+    }
+
+    fn stop_within(&mut self, grace: Duration) {
+        let limit = self.engine.clock.now() + grace;
+        self.stop_by = Some(self.stop_by.map_or(limit, |earlier| earlier.min(limit)));
     }
 
     fn reload(&mut self) {

@@ -12,7 +12,7 @@ use super::window::Appetite;
 use crate::error::Error;
 use crate::model::{Event, Mode, Status, Target};
 use crate::policy::{Admission, Moment};
-use crate::store::{Delivery, Pick};
+use crate::store::{Delivery, Pick, Tenure};
 use crate::transport::lease::MAX_LEASES;
 use crate::transport::webhook::Sender;
 
@@ -38,14 +38,17 @@ impl Room {
 impl SubscriptionActor {
     /// Fills the window and starts from it. Returns whether there is more to do at once.
     pub(super) fn deliver(&mut self, now: Moment, task: &mut Context<'_>) -> bool {
-        self.start_tests(now);
-        let before = self.room(now);
+        let is_held = self.window.queue.tenure() == Tenure::Held;
+        if is_held {
+            self.start_tests(now);
+        }
+        let before = if is_held { self.room(now) } else { Room::NONE };
         for expired in self.window.fill(before.appetite, self.standing, now, task) {
             self.expire(expired);
         }
         self.start_deliveries(before.starts, now);
 
-        let after = self.room(now);
+        let after = if is_held { self.room(now) } else { Room::NONE };
         if after.appetite.count == 0 {
             self.window.release();
         }

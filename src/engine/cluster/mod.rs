@@ -1,0 +1,89 @@
+//! What the engine does only as one node of several. With the embedded store, none of it runs.
+
+mod calls;
+mod health;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::supervisor::Adopt;
+use super::{Engine, Tenant};
+use crate::error::{Error, Result};
+use crate::model::{Published, WorkspaceNo};
+use crate::store::{Change, Cluster, Duty, News, Publication, Revision, Routed, Turn};
+
+/// A publish is routed this many times at most, while its workspace's subscriptions keep changing.
+const ROUTINGS: usize = 20;
+
+/// Acts on the cluster's news for as long as the engine runs.
+pub(super) async fn run(engine: Arc<Engine>, cluster: Arc<dyn Cluster>) {
+    actix::spawn(health::share(engine.clone(), cluster.clone()));
+    loop {
+        match cluster.news().await {
+            News::Gained => engine.supervisor.do_send(Adopt),
+            News::Called(caller) => drop(actix::spawn(calls::serve(engine.clone(), caller))),
+        }
+    }
+}
+
+impl Engine {
+    /// Brings the catalog up to date with the other nodes. Returns whether there can be any.
+    pub async fn refresh(&self) -> Result<bool> {
+        let Some(cluster) = &self.cluster else { return Ok(false) };
+        let revision = cluster.refresh().await?;
+        self.catch_up().await?;
+        self.revision.fetch_max(revision.0, Ordering::AcqRel);
+        Ok(true)
+    }
+
+    pub(super) fn owns(&self, duty: Duty) -> bool {
+        self.cluster.as_ref().is_none_or(|cluster| cluster.owns(duty))
+    }
+
+    /// Shuts out other nodes' editors, and brings the catalog up to date with what they did.
+    pub(super) async fn exclude_nodes(
+        &self,
+        workspace: Option<WorkspaceNo>,
+    ) -> Result<Option<Box<dyn Turn>>> {
+        let Some(cluster) = &self.cluster else { return Ok(None) };
+        let turn = cluster.take_turn(workspace).await?;
+        self.catch_up().await?;
+        Ok(Some(turn))
+    }
+
+    /// Stores a change, and waits until the catalog shows it.
+    pub(super) async fn change(&self, turn: Option<Box<dyn Turn>>, change: Change) -> Result<()> {
+        match turn {
+            Some(turn) => turn.change(change).await?,
+            None => self.store.change(change).await?,
+        }
+        self.catch_up().await
+    }
+
+    /// A revision that the catalog has reached. It must be read before the events are routed.
+    pub(super) fn revision(&self) -> Revision {
+        Revision(self.revision.load(Ordering::Acquire))
+    }
+
+    /// Stores events, routing them again if another node has changed a subscription since `revision`.
+    pub(super) async fn store_routed(
+        &self,
+        tenant: &Tenant,
+        mut revision: Revision,
+        mut events: Vec<Routed>,
+    ) -> Result<Vec<Published>> {
+        let Some(cluster) = &self.cluster else {
+            return self.store.publish(&tenant.info, events).await;
+        };
+        for _ in 0..ROUTINGS {
+            let stale = match cluster.publish_as_of(revision, &tenant.info, events).await? {
+                Publication::Stored(published) => return Ok(published),
+                Publication::Stale(events) => events,
+            };
+            self.refresh().await?;
+            revision = self.revision();
+            events = stale.into_iter().map(|event| tenant.route(event.draft)).collect();
+        }
+        Err(Error::Overloaded)
+    }
+}
