@@ -1,0 +1,30 @@
+//! Black-box tests: each starts a real server and talks to it over loopback.
+
+#![cfg(feature = "server")]
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod access;
+mod circuit;
+mod common;
+mod conventions;
+mod disk;
+mod filters;
+mod formats;
+mod history;
+mod limits;
+mod monitoring;
+mod pacing;
+mod privacy;
+mod publishing;
+mod pull;
+mod real_receivers;
+mod retries;
+mod starting;
+mod stopping;
+mod stream;
+mod subscriptions;
+mod wire;
+mod workspaces;
