@@ -19,7 +19,7 @@ impl Timestamp {
 
     /// What the wall clock reads.
     pub fn now() -> Self {
-        SystemTime::now().into()
+        crate::policy::wall_clock().into()
     }
 
     /// The time this many milliseconds after the Unix epoch.

@@ -1,10 +1,13 @@
 //! The steady time that waits are measured in.
 
 use std::ops::Add;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
+
+#[cfg(test)]
+pub(crate) use crate::testing::wall_clock;
 
 /// A point in steady time, in milliseconds. It runs beside Unix time but ignores its steps.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -91,8 +94,13 @@ impl Clock {
     }
 }
 
+#[cfg(not(test))]
+pub(crate) fn wall_clock() -> std::time::SystemTime {
+    std::time::SystemTime::now()
+}
+
 fn wall_time() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+    wall_clock().duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
 #[cfg(test)]

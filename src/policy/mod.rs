@@ -7,7 +7,7 @@ mod retry;
 
 pub(crate) use circuit::{Admission, Circuit, Transition};
 pub use circuit::{CircuitPolicy, CircuitState};
-pub(crate) use clock::{Clock, Moment};
+pub(crate) use clock::{Clock, Moment, wall_clock};
 pub(crate) use pace::Pace;
 pub use pace::RateLimit;
 pub use retry::RetryPolicy;

@@ -7,6 +7,8 @@ mod cluster;
 mod document;
 mod embedded;
 mod queue;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

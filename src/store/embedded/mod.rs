@@ -13,6 +13,8 @@ mod feed;
 mod folder;
 mod health;
 mod history;
+#[cfg(test)]
+pub(super) mod hooks;
 mod import;
 mod inbox;
 mod keyring;
@@ -119,6 +121,8 @@ impl Embedded {
             state,
             metrics,
         });
+        #[cfg(test)]
+        hooks::opened(&shared);
         shared.health.measure(shared.folder.root());
         let named = |name: &str| thread::Builder::new().name(format!("hookloft-{name}"));
         let (writer, keeper, compactor) =

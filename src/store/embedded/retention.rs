@@ -53,7 +53,7 @@ impl Retention {
     }
 
     /// Returns whether work is left.
-    fn round(&mut self, upkeep: &mut Upkeep, indexes: &Indexes) -> Fallible<bool> {
+    pub fn round(&mut self, upkeep: &mut Upkeep, indexes: &Indexes) -> Fallible<bool> {
         let shared = upkeep.shared.clone();
         let now = Timestamp::from_unix_ms(shared.clock.cautious_unix_ms());
         let segments = shared.log.segments();

@@ -87,7 +87,7 @@ impl Upkeep {
             .filter(|_| loaded.reload.is_none() && self.shared.health.has_room_for_indexes())
     }
 
-    fn attempt(&mut self, step: impl FnOnce(&mut Self, &Indexes) -> Fallible<()>) {
+    pub fn attempt(&mut self, step: impl FnOnce(&mut Self, &Indexes) -> Fallible<()>) {
         let shared = self.shared.clone();
         let _tending = shared.tending.lock();
         if let Some(Err(fault)) = self.usable().map(|indexes| step(self, &indexes)) {
@@ -131,8 +131,12 @@ impl Upkeep {
             return Ok(());
         }
         self.bloat_checked = Instant::now();
+        self.shrink_queues_above(indexes, BLOAT_BYTES)
+    }
+
+    pub fn shrink_queues_above(&mut self, indexes: &Indexes, least: u64) -> Fallible<()> {
         let size = indexes.rows.size_on_disk()?;
-        if size < BLOAT_BYTES {
+        if size < least {
             return Ok(());
         }
         // Few enough bytes that the pause for writing them back is short.

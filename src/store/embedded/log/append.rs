@@ -1,16 +1,19 @@
 //! The writing end of the log.
 
-use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+#[cfg(not(test))]
+use std::{fs::File, fs::OpenOptions, os::unix::fs::FileExt};
 
 use serde::Serialize;
 
 use super::frame::{self, Flags, MAGIC};
 use super::{Kind, Log, Position, Segment};
+#[cfg(not(test))]
 use crate::files::sync_folder;
 use crate::model::Timestamp;
+#[cfg(test)]
+use crate::store::embedded::hooks::disk::{File, OpenOptions, sync_folder};
 
 /// The buffer keeps this much of its room between commits.
 const KEPT_ROOM: usize = 4 << 20;
