@@ -17,6 +17,8 @@ enum Held {
     Taken,
     /// Its outcome is on the way to the log.
     Settling,
+    /// It has been queued again, to be due then, and its outcome has not quite been applied.
+    Returning(Moment),
 }
 
 #[derive(Default)]
@@ -40,7 +42,7 @@ fn lane_of(ticket: &Ticket) -> Order {
 impl Reading {
     /// Hands the backlog to a new actor, and returns its epoch.
     pub fn restart(&mut self, signal: Arc<Signal>) -> u64 {
-        self.held.retain(|_, held| *held == Held::Settling);
+        self.held.retain(|_, held| *held != Held::Taken);
         self.signal = Some(signal);
         self.rewind_all();
         self.epoch += 1;
@@ -55,6 +57,11 @@ impl Reading {
         let from = &mut self.unread_from[lane_of(ticket) as usize];
         *from = lane_of(ticket).key(ticket).min(*from);
         self.has_news = true;
+        if ticket.timed
+            && let Some(held) = self.held.get_mut(&ticket.event).filter(|it| **it != Held::Taken)
+        {
+            *held = Held::Returning(ticket.due);
+        }
     }
 
     /// The signal to raise, if there is reason to.
@@ -75,13 +82,15 @@ impl Reading {
 
     /// Returns whether the delivery was out, and so is the caller's to settle.
     pub fn begin_settling(&mut self, ticket: &Ticket) -> bool {
-        self.held
-            .get_mut(&ticket.event)
-            .is_some_and(|held| std::mem::replace(held, Held::Settling) == Held::Taken)
+        let taken = self.held.get_mut(&ticket.event).filter(|held| **held == Held::Taken);
+        taken.map(|held| *held = Held::Settling).is_some()
     }
 
     pub fn settled(&mut self, ticket: &Ticket) {
-        self.held.remove(&ticket.event);
+        // A take may have passed over its new entry while it was still held.
+        if let Some(Held::Returning(due)) = self.held.remove(&ticket.event) {
+            self.rewind(&Ticket { due, timed: true, ..*ticket });
+        }
         if self.held.is_empty() {
             self.held.shrink_to(256);
         }
