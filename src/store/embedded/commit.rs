@@ -88,7 +88,15 @@ impl<'a> Commit<'a> {
                 if action == Action::Resend {
                     // Retention is deciding what to keep below the floor, by what the queues held.
                     let floor = **self.floor.get_or_insert_with(|| self.shared.resend_floor.lock());
-                    events.retain(|event| event.position >= floor);
+                    let backlog = self.shared.backlog(subscription);
+                    let is_queued = |position| match &backlog {
+                        Some(backlog) => backlog.lock().find(&self.indexes.rows, position),
+                        None => Ok(None),
+                    };
+                    // After a failed look it is left as it is, as a pending one would be.
+                    events.retain(|event| {
+                        event.position >= floor || matches!(is_queued(event.position), Ok(Some(_)))
+                    });
                 }
                 let record = Record::Repair {
                     subscription: Id(subscription.0),
