@@ -117,7 +117,10 @@ impl Shared {
                     return Ok(Continue(()));
                 };
                 let subscription = SubscriptionId(settled.subscription.0);
-                if settled.workspace != workspace || to.is_some_and(|to| to != subscription) {
+                if settled.workspace != workspace
+                    || to.is_some_and(|to| to != subscription)
+                    || self.backlog(subscription).is_none()
+                {
                     return Ok(Continue(()));
                 }
                 for (index, outcome) in settled.outcomes.into_iter().enumerate().rev() {
