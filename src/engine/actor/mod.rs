@@ -38,7 +38,7 @@ use crate::transport::webhook::Sender;
 
 /// Connections are closed after this long with nothing to send.
 const KEEP_ALIVE: Duration = Duration::from_secs(4);
-/// How long a subscription that is changing nodes waits for its open leases to be answered.
+/// How long a stopping actor waits for its open leases to be answered.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
 /// After this many rounds of work the thread goes to the other actors.
 const ROUNDS_A_TURN: usize = 3;
@@ -64,8 +64,7 @@ pub(crate) struct SubscriptionActor {
     /// No attempt starts before this, after one could not be sent.
     held_until: Moment,
     stop_by: Option<Moment>,
-    /// Whether it is stopping for another node to go on.
-    hands_over: bool,
+
     alarm: Alarm,
     _lifeline: Lifeline,
 }
@@ -93,7 +92,7 @@ impl SubscriptionActor {
             notices: Notices::default(),
             held_until: Moment(0),
             stop_by: None,
-            hands_over: false,
+
             alarm: Alarm::default(),
             _lifeline: lifeline,
             engine,
@@ -117,7 +116,7 @@ impl SubscriptionActor {
         self.settle();
         self.send_notices(now);
         self.rest(now);
-        let is_idle = self.flights.is_empty() && (self.leases.is_none() || !self.hands_over);
+        let is_idle = self.flights.is_empty() && self.leases.is_none();
         if self.stop_by.is_some_and(|limit| is_idle || limit <= now) {
             return Poll::Ready(());
         }
@@ -132,8 +131,8 @@ impl SubscriptionActor {
             self.window.look_again();
             self.reload();
         }
-        if !self.hands_over && self.window.queue.tenure() == Tenure::Over {
-            self.hand_over();
+        if self.stop_by.is_none() && self.window.queue.tenure() == Tenure::Over {
+            self.stop_within(self.engine.settings.shutdown_grace);
         }
         while let Poll::Ready(Some((flight, verdict))) = self.flights.poll_next_unpin(task) {
             self.finish(flight, verdict);
@@ -146,13 +145,8 @@ impl SubscriptionActor {
         self.deliver(now, task) || self.flights.len() > flying
     }
 
-    fn hand_over(&mut self) {
-        let grace = self.engine.settings.shutdown_grace;
-        self.hands_over = true;
-        self.stop_within(if self.leases.is_some() { grace.min(LAST_ANSWERS) } else { grace });
-    }
-
     fn stop_within(&mut self, grace: Duration) {
+        let grace = if self.leases.is_some() { grace.min(LAST_ANSWERS) } else { grace };
         let limit = self.engine.clock.now() + grace;
         self.stop_by = Some(self.stop_by.map_or(limit, |earlier| earlier.min(limit)));
     }

@@ -39,11 +39,11 @@ impl Notices {
 
 impl SubscriptionActor {
     pub(super) fn send_notices(&mut self, now: Moment) {
-        let (workspace, subscription) = (self.tenant.info.clone(), self.config.id);
+        let subscription = self.config.id;
         for transition in std::mem::take(&mut self.notices.transitions) {
             if transition == Transition::Opened && self.notices.log_quiet_until <= now {
                 self.notices.log_quiet_until = now + QUIET;
-                tracing::warn!(workspace = workspace.id, %subscription, "the circuit opened");
+                tracing::warn!(workspace = self.tenant.info.id, %subscription, "the circuit opened");
             }
             let name =
                 if transition == Transition::Opened { "circuit.opened" } else { "circuit.closed" };
@@ -54,7 +54,7 @@ impl SubscriptionActor {
             return self.wake_at(self.notices.deaths_quiet_until);
         }
         (self.notices.deaths, self.notices.deaths_quiet_until) = (None, now + QUIET);
-        tracing::warn!(workspace = workspace.id, %subscription, count, error = %failure, "deliveries died");
+        tracing::warn!(workspace = self.tenant.info.id, %subscription, count, error = %failure, "deliveries died");
         let data = json!({ "subscription_id": subscription, "count": count, "last_event_id": event, "last_error": failure });
         self.announce("delivery.dead", &data);
     }

@@ -224,6 +224,7 @@ impl<'a> Commit<'a> {
             Vec::new()
         });
         state.meta.position = appender.end();
+        let mut news = std::mem::take(&mut state.news);
         for (_, record) in &records {
             let Record::Settled(settled) = record else { continue };
             shared.inbox.stored(settled);
@@ -232,9 +233,9 @@ impl<'a> Commit<'a> {
                 let tickets =
                     settled.outcomes.iter().filter_map(|outcome| outcome.delivery.as_ref());
                 tickets.for_each(|(ticket, _)| backlog.reading.settled(ticket));
+                news.extend(backlog.reading.news());
             }
         }
-        let news = std::mem::take(&mut state.news);
         drop(state);
         news.iter().for_each(|signal| signal.raise());
 

@@ -118,6 +118,7 @@ impl Shared {
             let indexes = loaded.indexes.clone().ok_or(Fault::Unloaded);
             drop(loaded);
             indexes
+                .inspect(|indexes| indexes.rows.wait_for_batch())
                 .and_then(|indexes| read(&shared, &indexes))
                 .map_err(|fault| shared.report(fault))
         });

@@ -53,10 +53,13 @@ impl Reading {
         (self.unread_from, self.has_news) = ([FIRST; 2], true);
     }
 
+    /// An entry behind unread ones is no news, so an actor that has fallen behind is not woken.
     pub(super) fn rewind(&mut self, ticket: &Ticket) {
-        let from = &mut self.unread_from[lane_of(ticket) as usize];
-        *from = lane_of(ticket).key(ticket).min(*from);
-        self.has_news = true;
+        let (from, key) =
+            (&mut self.unread_from[lane_of(ticket) as usize], lane_of(ticket).key(ticket));
+        if key < *from {
+            (*from, self.has_news) = (key, true);
+        }
         if ticket.timed
             && let Some(held) = self.held.get_mut(&ticket.event).filter(|it| **it != Held::Taken)
         {

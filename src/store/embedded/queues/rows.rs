@@ -122,6 +122,11 @@ impl Rows {
         Ok(self.db.size_on_disk()?)
     }
 
+    /// A reader that met a batch while it held a backlog would hold up the log's writer as well.
+    pub fn wait_for_batch(&self) {
+        drop(self.gate.read());
+    }
+
     /// The entries of the row nearest to `from`, beginning there, in the order of `direction`.
     pub fn entries(&self, lane: LaneId, from: Key, direction: Direction) -> Fallible<Vec<Entry>> {
         let _gate = self.gate.read();
