@@ -14,6 +14,7 @@ mod disk;
 mod filters;
 mod formats;
 mod history;
+mod lifetime;
 mod limits;
 mod monitoring;
 mod pacing;

@@ -129,6 +129,7 @@ impl SubscriptionActor {
         self.alarm.next = None;
         if self.subscriber.signal.lower(task.waker()) {
             self.window.look_again();
+            self.window.go_on_expiring(self.engine.clock.now());
             self.reload();
         }
         if self.stop_by.is_none() && self.window.queue.tenure() == Tenure::Over {

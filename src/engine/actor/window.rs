@@ -18,6 +18,8 @@ const READ_AGAIN: Duration = Duration::from_millis(500);
 /// The most that one take may weigh.
 const TAKE_BYTES: usize = 8 << 20;
 const EXPIRE_AT_ONCE: usize = 256;
+/// How long the store may take to offer the delivery that waited behind an expired one.
+const NEXT_IN_LINE: Duration = Duration::from_secs(5);
 
 pub(super) struct Window {
     pub queue: Arc<dyn Queue>,
@@ -30,13 +32,15 @@ pub(super) struct Window {
     next_due: Option<Moment>,
     /// While set, deliveries that were due by then are being fetched, to die untried.
     expire_by: Option<Moment>,
+    /// The last `expire_by` that found something, and until when news should renew it.
+    expired_lately: Option<(Moment, Moment)>,
     /// Whether the last round would have used more deliveries.
     wanting: bool,
 }
 
 struct Taking {
     future: BoxFuture<'static, Result<Taken>>,
-    expiring: bool,
+    expire_by: Option<Moment>,
 }
 
 /// How many deliveries the actor could use soon.
@@ -57,12 +61,19 @@ impl Window {
             taking: None,
             next_due: Some(Moment(0)),
             expire_by: None,
+            expired_lately: None,
             wanting: false,
         }
     }
 
     pub fn look_again(&mut self) {
         self.next_due = Some(Moment(0));
+    }
+
+    /// An ordering key's deliveries are offered one at a time, each with a signal of its own.
+    pub fn go_on_expiring(&mut self, now: Moment) {
+        self.expired_lately.take_if(|(_, until)| *until < now);
+        self.expire_by = self.expire_by.or(self.expired_lately.map(|(due_by, _)| due_by));
     }
 
     pub fn expire(&mut self, due_by: Moment) {
@@ -83,11 +94,11 @@ impl Window {
         self.wanting = false;
         if self.taking.is_none() {
             let want = self.want(appetite, standing, now);
-            let expiring = self.expire_by.is_some();
-            self.taking = want.map(|want| Taking { future: self.queue.take(want), expiring });
+            let expire_by = self.expire_by.take();
+            self.taking = want.map(|want| Taking { future: self.queue.take(want), expire_by });
         }
-        let Some(Taking { future, expiring }) = &mut self.taking else { return Vec::new() };
-        let (Poll::Ready(result), expiring) = (future.poll_unpin(task), *expiring) else {
+        let Some(Taking { future, expire_by }) = &mut self.taking else { return Vec::new() };
+        let (Poll::Ready(result), expire_by) = (future.poll_unpin(task), *expire_by) else {
             return Vec::new();
         };
         self.taking = None;
@@ -95,8 +106,11 @@ impl Window {
             .unwrap_or_else(|_| Taken { deliveries: Vec::new(), next_due: Some(now + READ_AGAIN) });
         // A signal that came during the take has set `next_due` already.
         self.next_due = self.next_due.into_iter().chain(taken.next_due).min();
-        if expiring {
-            self.expire_by.take_if(|_| taken.deliveries.is_empty());
+        if let Some(due_by) = expire_by {
+            if !taken.deliveries.is_empty() {
+                self.expired_lately = Some((due_by, now + NEXT_IN_LINE));
+                self.go_on_expiring(now);
+            }
             return taken.deliveries;
         }
         self.ready_bytes += taken.deliveries.iter().map(|it| it.event.weight()).sum::<usize>();
