@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use super::{Engine, Tenant};
 use crate::error::Result;
 use crate::filter::Subject;
-use crate::model::{Event, Job, Paging, Task};
+use crate::model::{Event, Job, Paging, Task, Timestamp};
 use crate::store::{Change, Direction, Document, DocumentId, Duty, Letters, Repair, Search};
 
 /// Small enough that a page holds up no publish for long.
@@ -70,9 +70,10 @@ async fn replay_page(engine: &Engine, tenant: &Tenant, job: &mut Job) -> Result<
             let search = Search { types, period: job.period, direction: Direction::OldestFirst };
             let paging = Paging { limit: PAGE, cursor: cursor.clone() };
             let page = engine.store.events(&tenant.info, search, paging).await?;
-            // A test was meant for one subscription, once.
+            // A test was meant for one subscription, once; and a replay is due at once.
             let is_wanted = |event: &&Event| {
                 event.event_type() != "hookloft.test"
+                    && event.draft().deliver_at.is_none_or(|at| at <= Timestamp::now())
                     && subscriber.accepts(&Subject::new(event.draft()))
             };
             let ids = page.data.iter().filter(is_wanted).map(Event::id).collect();

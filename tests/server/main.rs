@@ -22,6 +22,7 @@ mod privacy;
 mod publishing;
 mod pull;
 mod real_receivers;
+mod replay;
 mod retries;
 mod starting;
 mod stopping;
