@@ -11,6 +11,8 @@ mod publish;
 mod router;
 mod subscriber;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 mod threads;
 
 use std::sync::Arc;

@@ -8,6 +8,7 @@ mod support;
 
 mod access;
 mod circuit;
+mod clock;
 mod common;
 mod conventions;
 mod disk;
@@ -17,6 +18,7 @@ mod history;
 mod lifetime;
 mod limits;
 mod monitoring;
+mod order;
 mod pacing;
 mod privacy;
 mod publishing;
