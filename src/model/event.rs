@@ -68,6 +68,11 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
+    /// See [`Event::weight`].
+    pub fn weight(&self) -> usize {
+        self.data.len() + 384
+    }
+
     /// An event that the engine itself publishes; `name` follows [`ENGINE_PREFIX`].
     pub fn of_engine(name: &'static str, data: &serde_json::Value) -> Self {
         Self {
@@ -173,7 +178,7 @@ impl Event {
 
     /// Roughly the memory that it, or its envelope, takes.
     pub(crate) fn weight(&self) -> usize {
-        self.raw_data().len() + 384
+        self.0.draft.weight()
     }
 
     /// The envelope: the same bytes in every mode, on every retry and on replay.

@@ -23,6 +23,8 @@ pub(super) enum Purpose {
     Derive = 5,
     IdempotencyKey = 6,
     OrderingKey = 7,
+    #[cfg(feature = "postgres")]
+    Mail = 20,
 }
 
 /// What recognises a repeated publish. Both hashes are keyed, so they reveal nothing.

@@ -6,6 +6,8 @@ mod cipher;
 mod cluster;
 mod document;
 mod embedded;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod queue;
 #[cfg(test)]
 mod tests;
@@ -32,7 +34,18 @@ use crate::settings::Settings;
 
 /// Opens the store that the settings name. Its background work runs on the calling runtime.
 pub(crate) async fn open(settings: &Settings, metrics: Arc<Metrics>) -> Result<Arc<dyn Store>> {
-    Ok(Arc::new(embedded::Embedded::open(settings, metrics)?))
+    match &settings.database_url {
+        None => Ok(Arc::new(embedded::Embedded::open(settings, metrics)?)),
+        #[cfg(feature = "postgres")]
+        Some(url) => Ok(Arc::new(postgres::Postgres::open(url.expose(), settings, metrics).await?)),
+        #[cfg(not(feature = "postgres"))]
+        Some(_) => Err(without_postgres()),
+    }
+}
+
+#[cfg(not(feature = "postgres"))]
+fn without_postgres() -> crate::Error {
+    crate::Error::Startup("database_url: this build leaves out the postgres feature".into())
 }
 
 /// How long an idempotency key holds.

@@ -105,10 +105,13 @@ pub(crate) async fn restore(settings: &Settings, path: &Path) -> Result<BackupSu
     // All of it is read once before anything is written.
     let summary = blocking(move || check(first, Some(&cipher))).await?;
     let import = Import::new(File::open(&path), &path)?;
-    if settings.database_url.is_some() {
-        return Err(Error::Startup("database_url: this build cannot restore a database".into()));
+    match &settings.database_url {
+        None => blocking(move || embedded::import(&settings, &master, import)).await?,
+        #[cfg(feature = "postgres")]
+        Some(url) => super::postgres::import(url.expose(), &settings, &master, import).await?,
+        #[cfg(not(feature = "postgres"))]
+        Some(_) => return Err(super::without_postgres()),
     }
-    blocking(move || embedded::import(&settings, &master, import)).await?;
     Ok(summary)
 }
 
