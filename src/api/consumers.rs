@@ -114,7 +114,8 @@ impl Answer for ServerSentEvents {
 
 async fn stream(call: Call, (): ()) -> Reply<ServerSentEvents> {
     let lease = call.param(LEASE)?.map(Duration::from_millis);
-    let source = call.workspace.stream(call.subscription()?, lease)?;
+    let open = || call.workspace.stream(call.subscription()?, lease);
+    let source = call.workspace.caller().bus().on_a_miss_refresh(open).await?;
     // actix asks for a chunk only when the last has gone out, so a stalled reader leases nothing.
     let chunks = stream::iter([KEEP_ALIVE]).chain(stream::unfold(source, next_chunk));
     let chunks = chunks.take_until(departure(call.request)).map(Ok::<_, Infallible>);

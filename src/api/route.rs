@@ -81,11 +81,16 @@ impl Route {
         A: Answer,
     {
         let serve: Serve = Box::new(move |route, bus, request, mut payload| {
-            let call = Call::admit(route, bus, &request);
+            let call = Call::admit(route, bus, &request).map_err(|_| bus.clone());
             Box::pin(async move {
                 let mut held = Held::default();
                 let reply = async {
-                    let call = call?;
+                    let call = match call {
+                        Ok(call) => call,
+                        Err(bus) => {
+                            bus.on_a_miss_refresh(|| Call::admit(route, &bus, &request)).await?
+                        }
+                    };
                     let input = I::read(&request, &mut payload, &mut held).await?;
                     handler(call, input).await?.into_response()
                 };

@@ -98,6 +98,22 @@ impl Bus {
         }
     }
 
+    /// In a cluster, learns at once of what has been changed on other nodes, which otherwise takes
+    /// a moment. Only calls that are not `async`, such as [`Bus::authenticate`], ever need it.
+    pub async fn refresh(&self) -> Result<()> {
+        self.engine()?.refresh().await.map(drop)
+    }
+
+    /// Looks again for a key, workspace or subscription that another node may just have made.
+    pub(crate) async fn on_a_miss_refresh<T>(&self, find: impl Fn() -> Result<T>) -> Result<T> {
+        match find() {
+            Err(miss @ (Error::Unauthorized | Error::NotFound(_))) => {
+                if self.engine()?.refresh().await? { find() } else { Err(miss) }
+            }
+            found => found,
+        }
+    }
+
     fn is_admin(&self, hash: &KeyHash) -> bool {
         self.0.admin_key.get().is_some_and(|admin| admin.matches(hash))
     }
@@ -117,6 +133,11 @@ impl Bus {
 }
 
 impl Caller {
+    #[cfg(feature = "server")]
+    pub(crate) fn bus(&self) -> &Bus {
+        &self.bus
+    }
+
     /// A workspace. To a key of another, it does not exist.
     pub fn workspace(&self, id: impl Into<String>) -> Workspace {
         self.clone().into_workspace(id.into())
@@ -199,7 +220,8 @@ impl Workspace {
 
     /// Fails as a call that needs the admin would, without making one.
     pub fn require_admin(&self) -> Result<()> {
-        self.enter_as_admin().map(drop)
+        self.enter(&[])?;
+        self.caller.require_admin()
     }
 
     pub(super) fn enter(&self, needed: &[Permission]) -> Result<Visit<'_>> {
@@ -214,8 +236,14 @@ impl Workspace {
         Ok(visit)
     }
 
-    pub(super) fn enter_as_admin(&self) -> Result<Visit<'_>> {
-        let visit = self.enter(&[])?;
+    /// For a call that must see every change so far, on any node.
+    pub(super) async fn enter_current(&self, needed: &[Permission]) -> Result<Visit<'_>> {
+        self.caller.bus.refresh().await?;
+        self.enter(needed)
+    }
+
+    pub(super) async fn enter_as_admin(&self) -> Result<Visit<'_>> {
+        let visit = self.enter_current(&[]).await?;
         self.caller.require_admin()?;
         Ok(visit)
     }

@@ -77,7 +77,10 @@ impl Workspace {
     /// # hookloft::Result::<()>::Ok(()) }).unwrap();
     /// ```
     pub async fn pull(&self, id: SubscriptionId, options: PullOptions) -> Result<Vec<Leased>> {
-        self.enter(&[EventsConsume])?.live_in(id, &[Mode::Pull])?;
+        self.caller
+            .bus
+            .on_a_miss_refresh(|| self.enter(&[EventsConsume])?.live_in(id, &[Mode::Pull]))
+            .await?;
         let (pull, began) = (options.checked()?, Instant::now());
         loop {
             let left = pull.wait.saturating_sub(began.elapsed());
@@ -115,10 +118,10 @@ impl Workspace {
         receipts: Vec<Receipt>,
         verdict: Verdict,
     ) -> Result<usize> {
-        let visit = self.enter(&[EventsConsume])?;
-        let subscriber = visit.live_in(id, &[Mode::Pull, Mode::Stream])?;
+        let find = || self.enter(&[EventsConsume])?.live_in(id, &[Mode::Pull, Mode::Stream]);
+        let subscriber = self.caller.bus.on_a_miss_refresh(find).await?;
         counted("receipts", receipts.len(), limits::RECEIPTS, "receipts")?;
-        visit.engine.answer(&subscriber, receipts, verdict).await
+        self.caller.bus.engine()?.answer(&subscriber, receipts, verdict).await
     }
 
     async fn lease(&self, id: SubscriptionId, pull: Pull) -> Result<Vec<Leased>> {

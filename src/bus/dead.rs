@@ -19,7 +19,7 @@ impl Workspace {
         of: Option<SubscriptionId>,
         paging: Paging,
     ) -> Result<Page<DeadLetter>> {
-        let visit = self.enter(&[DeadRead])?;
+        let visit = self.enter_current(&[DeadRead]).await?;
         visit.engine.store.dead(&visit.tenant.info, visit.live_ids(of)?, checked(paging)?).await
     }
 
@@ -35,7 +35,7 @@ impl Workspace {
 
     /// Sends one dead or delivered delivery again. Returns `false` for one that is still pending.
     pub async fn replay_delivery(&self, id: DeliveryId) -> Result<bool> {
-        let visit = self.enter(&[DeadReplay])?;
+        let visit = self.enter_current(&[DeadReplay]).await?;
         let state = visit.delivery(id).await?.state;
         visit.live(id.subscription)?;
         let repair = match state {
@@ -49,7 +49,7 @@ impl Workspace {
     }
 
     async fn repair_everywhere(&self, repair: Repair) -> Result<u64> {
-        let visit = self.enter(&[DeadReplay])?;
+        let visit = self.enter_current(&[DeadReplay]).await?;
         let (store, workspace) = (&visit.engine.store, visit.tenant.number());
         let mut repaired = 0;
         for ids in visit.live_ids(None)?.chunks(REPAIRS_AT_ONCE) {

@@ -88,7 +88,7 @@ impl Workspace {
         Fut: Future<Output = Result<(), HandlerError>> + Send + 'static,
     {
         let function: HandlerFn = Box::new(move |event| handler(event).map_err(explain).boxed());
-        let visit = self.enter(&[Permission::SubscriptionsWrite])?;
+        let visit = self.enter_current(&[Permission::SubscriptionsWrite]).await?;
         let id = visit.declare_handler(name, options).await?;
         visit.engine.attach_handler(&*visit.live(id)?, runtime, function)?;
         Ok(id)

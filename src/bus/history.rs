@@ -19,7 +19,7 @@ impl Workspace {
         period: Period,
         paging: Paging,
     ) -> Result<Page<Event>> {
-        let visit = self.enter(&[EventsRead])?;
+        let visit = self.enter_current(&[EventsRead]).await?;
         check_period(period)?;
         let search = Search {
             types: pattern.into_iter().collect(),
@@ -31,19 +31,19 @@ impl Workspace {
 
     /// One event of the history.
     pub async fn event(&self, id: EventId) -> Result<Event> {
-        let visit = self.enter(&[EventsRead])?;
+        let visit = self.enter_current(&[EventsRead]).await?;
         visit.engine.store.event(&visit.tenant.info, id).await?.ok_or(Error::NotFound("event"))
     }
 
     /// Lists an event's attempts, to any subscription, newest first.
     pub async fn event_attempts(&self, id: EventId, paging: Paging) -> Result<Page<Attempt>> {
         self.event(id).await?;
-        self.enter(&[EventsRead])?.attempts(AttemptsOf::Event(id), paging).await
+        self.enter_current(&[EventsRead]).await?.attempts(AttemptsOf::Event(id), paging).await
     }
 
     /// Lists a subscription's attempts, newest first.
     pub async fn attempts(&self, id: SubscriptionId, paging: Paging) -> Result<Page<Attempt>> {
-        let visit = self.enter(&[EventsRead])?;
+        let visit = self.enter_current(&[EventsRead]).await?;
         visit.subscriber(id)?;
         visit.attempts(AttemptsOf::Subscription(id), paging).await
     }
@@ -54,7 +54,7 @@ impl Workspace {
         id: SubscriptionId,
         paging: Paging,
     ) -> Result<Page<Attempt>> {
-        let visit = self.enter(&[EventsRead])?;
+        let visit = self.enter_current(&[EventsRead]).await?;
         visit.subscriber(id)?;
         visit.attempts(AttemptsOf::FailuresOf(id), paging).await
     }
@@ -65,14 +65,14 @@ impl Workspace {
         id: SubscriptionId,
         paging: Paging,
     ) -> Result<Page<DeliveryStatus>> {
-        let visit = self.enter(&[EventsRead])?;
+        let visit = self.enter_current(&[EventsRead]).await?;
         visit.subscriber(id)?;
         visit.engine.store.pending(id, checked(paging)?).await
     }
 
     /// Where one delivery stands.
     pub async fn delivery(&self, id: DeliveryId) -> Result<DeliveryStatus> {
-        self.enter(&[EventsRead])?.delivery(id).await
+        self.enter_current(&[EventsRead]).await?.delivery(id).await
     }
 }
 

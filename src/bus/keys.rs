@@ -72,7 +72,7 @@ impl Workspace {
         application: &str,
         permissions: &[Permission],
     ) -> Result<CreatedKey> {
-        let visit = self.enter_as_admin()?;
+        let visit = self.enter_as_admin().await?;
         check_label("application", application)?;
         let (text, hash) = mint();
         let key = Arc::new(Key {
@@ -95,7 +95,7 @@ impl Workspace {
 
     /// Lists the API keys, oldest first. Admin only.
     pub async fn keys(&self, paging: Paging) -> Result<Page<KeyInfo>> {
-        let visit = self.enter_as_admin()?;
+        let visit = self.enter_as_admin().await?;
         let contents = visit.tenant.contents();
         page_of(&contents.keys, 'K', paging, |key| {
             (key.kind == KeyKind::Api).then(|| describe(key))
@@ -104,7 +104,7 @@ impl Workspace {
 
     /// Ends a key or a portal session, with its streams and the sessions that it made. Admin only.
     pub async fn revoke_key(&self, id: KeyId) -> Result<()> {
-        let visit = self.enter_as_admin()?;
+        let visit = self.enter_as_admin().await?;
         let edit = visit.engine.edit(&visit.tenant).await?;
         if !visit.tenant.contents().keys.contains_key(&id) {
             return Err(Error::NotFound("key"));

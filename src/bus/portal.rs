@@ -58,7 +58,7 @@ pub struct PortalSession {
 impl Workspace {
     /// Makes a one-time link into the console. It ends no later than the caller's key does.
     pub async fn create_portal_link(&self, options: PortalOptions) -> Result<PortalLink> {
-        let (visit, bus) = (self.enter(&[])?, &self.caller.bus);
+        let (visit, bus) = (self.enter_current(&[]).await?, &self.caller.bus);
         let own = self.caller.identity()?;
         let permissions = options.permissions.unwrap_or(own.permissions);
         visit.require(&permissions)?;
@@ -99,7 +99,7 @@ impl Bus {
         let find = || {
             engine.catalog.key(&token).filter(|(_, key)| is_unused(key)).ok_or(Error::Unauthorized)
         };
-        let edit = engine.edit(&find()?.0).await?;
+        let edit = engine.edit(&self.on_a_miss_refresh(find).await?.0).await?;
         // Found again under the edit, so that of two racing redeemers one loses.
         let (tenant, link) = find()?;
         let (key, hash) = mint();

@@ -113,7 +113,8 @@ impl Workspace {
 
     /// Publishes an event that has keys, a delay or raw JSON.
     pub async fn publish_event(&self, event: NewEvent) -> Result<Published> {
-        let visit = self.enter(&[Permission::EventsPublish])?;
+        let visit =
+            self.caller.bus.on_a_miss_refresh(|| self.enter(&[Permission::EventsPublish])).await?;
         let draft = self.draft(&visit, event)?;
         let published = visit.engine.publish(&visit.tenant, vec![draft]).await?;
         published.first().copied().ok_or_else(|| Error::storage("the event got no id"))
@@ -121,7 +122,8 @@ impl Workspace {
 
     /// Publishes all of the events, in order, or none.
     pub async fn publish_batch(&self, events: Vec<NewEvent>) -> Result<Vec<Published>> {
-        let visit = self.enter(&[Permission::EventsPublish])?;
+        let visit =
+            self.caller.bus.on_a_miss_refresh(|| self.enter(&[Permission::EventsPublish])).await?;
         counted("events", events.len(), 0..=limits::BATCH_EVENTS, "events")?;
         let mut drafts = Vec::with_capacity(events.len());
         for (index, event) in events.into_iter().enumerate() {

@@ -67,7 +67,7 @@ impl Workspace {
         of: Option<SubscriptionId>,
         period: Period,
     ) -> Result<Vec<Replay>> {
-        let visit = self.enter(&[DeadReplay])?;
+        let visit = self.enter_current(&[DeadReplay]).await?;
         let ids = visit.live_ids(of)?;
         let tallies = visit.engine.store.tallies(ids.clone()).await?;
         let concerned = ids.into_iter().zip(tallies).filter(|(_, tally)| tally.dead > 0);
@@ -76,7 +76,7 @@ impl Workspace {
 
     /// Starts sending a subscription the matching events of a period again. `since` is required.
     pub async fn replay_history(&self, id: SubscriptionId, period: Period) -> Result<Replay> {
-        let visit = self.enter(&[DeadReplay, EventsRead])?;
+        let visit = self.enter_current(&[DeadReplay, EventsRead]).await?;
         visit.live(id)?;
         period.since.ok_or_else(|| required("since"))?;
         let mut started = visit.start_jobs(vec![id], Task::History(None), period).await?;
@@ -85,7 +85,7 @@ impl Workspace {
 
     /// Lists the bulk replays that have not yet queued all their deliveries, oldest first.
     pub async fn replays(&self, paging: Paging) -> Result<Page<Replay>> {
-        let visit = self.enter(&[DeadReplay])?;
+        let visit = self.enter_current(&[DeadReplay]).await?;
         let contents = visit.tenant.contents();
         page_of(&contents.jobs, 'J', paging, |job| Some(describe(job)))
     }

@@ -85,7 +85,7 @@ impl Workspace {
         id: SubscriptionId,
         grace: Option<Duration>,
     ) -> Result<Rotation> {
-        let visit = self.enter(&[Permission::SubscriptionsWrite])?;
+        let visit = self.enter_current(&[Permission::SubscriptionsWrite]).await?;
         let edit = visit.engine.edit(&visit.tenant).await?;
         let mut subscription = visit.copy_of_live(id)?;
         let Target::Webhook(webhook) = &mut subscription.target else {

@@ -35,7 +35,7 @@ impl Workspace {
     /// # hookloft::Result::<()>::Ok(()) }).unwrap();
     /// ```
     pub async fn subscribe(&self, options: SubscriptionOptions) -> Result<SubscriptionInfo> {
-        let visit = self.enter(&[SubscriptionsWrite])?;
+        let visit = self.enter_current(&[SubscriptionsWrite]).await?;
         let subscription = validate::create(options.clone(), None, &visit.engine.network)?;
         visit.check_destination(&options).await?;
         let signing_secret = match &subscription.target {
@@ -52,7 +52,7 @@ impl Workspace {
 
     /// One subscription, even if it is deleted.
     pub async fn subscription(&self, id: SubscriptionId) -> Result<SubscriptionInfo> {
-        self.enter(&[SubscriptionsRead])?.describe(id).await
+        self.enter_current(&[SubscriptionsRead]).await?.describe(id).await
     }
 
     /// Lists the subscriptions that have this status, or else all that are not deleted, oldest first.
@@ -61,7 +61,7 @@ impl Workspace {
         status: Option<Status>,
         paging: Paging,
     ) -> Result<Page<SubscriptionInfo>> {
-        let visit = self.enter(&[SubscriptionsRead])?;
+        let visit = self.enter_current(&[SubscriptionsRead]).await?;
         let is_wanted = |own: Status| status.map_or(own != Status::Deleted, |status| status == own);
         let pick = |it: &Arc<Subscriber>| {
             (visit.sees(it) && is_wanted(it.config().status())).then(|| it.clone())
@@ -76,7 +76,7 @@ impl Workspace {
         id: SubscriptionId,
         changes: SubscriptionOptions,
     ) -> Result<SubscriptionInfo> {
-        let visit = self.enter(&[SubscriptionsWrite])?;
+        let visit = self.enter_current(&[SubscriptionsWrite]).await?;
         // Before the edit begins, because the guard may wait for a name to be looked up.
         if visit.live(id)?.config().mode() == Mode::Webhook {
             visit.check_destination(&changes).await?;
@@ -92,13 +92,13 @@ impl Workspace {
 
     /// Stops attempts. Events queue up meanwhile.
     pub async fn pause(&self, id: SubscriptionId) -> Result<SubscriptionInfo> {
-        let visit = self.enter(&[SubscriptionsWrite])?;
+        let visit = self.enter_current(&[SubscriptionsWrite]).await?;
         visit.amend(id, |_| Ok(Subscription { paused: true, ..visit.copy_of_live(id)? })).await
     }
 
     /// Ends a pause, and closes the circuit.
     pub async fn resume(&self, id: SubscriptionId) -> Result<SubscriptionInfo> {
-        let visit = self.enter(&[SubscriptionsWrite])?;
+        let visit = self.enter_current(&[SubscriptionsWrite]).await?;
         let resumed = |old: &Subscription| {
             let circuit_resets = old.circuit_resets.wrapping_add(1);
             Ok(Subscription { paused: false, circuit_resets, ..visit.copy_of_live(id)? })
@@ -108,7 +108,7 @@ impl Workspace {
 
     /// Stops a subscription from taking and sending events. It can be restored for `dead_retention`.
     pub async fn delete_subscription(&self, id: SubscriptionId) -> Result<()> {
-        let visit = self.enter(&[SubscriptionsWrite])?;
+        let visit = self.enter_current(&[SubscriptionsWrite]).await?;
         let deleted = |old: &Subscription| {
             Ok(Subscription {
                 deleted_at: old.deleted_at.or(Some(Timestamp::now())),
@@ -120,7 +120,7 @@ impl Workspace {
 
     /// Erases a subscription for good, with its pending deliveries and dead letters.
     pub async fn purge_subscription(&self, id: SubscriptionId) -> Result<()> {
-        let visit = self.enter(&[SubscriptionsWrite])?;
+        let visit = self.enter_current(&[SubscriptionsWrite]).await?;
         let edit = visit.engine.edit(&visit.tenant).await?;
         visit.subscriber(id)?;
         edit.remove(DocumentId::Subscription(id.0)).await
@@ -128,7 +128,7 @@ impl Workspace {
 
     /// Brings back a deleted subscription, with its secret, its dead letters and what was waiting.
     pub async fn restore_subscription(&self, id: SubscriptionId) -> Result<SubscriptionInfo> {
-        let visit = self.enter(&[SubscriptionsWrite])?;
+        let visit = self.enter_current(&[SubscriptionsWrite]).await?;
         let restored = |old: &Subscription| {
             if let Some(deleted_at) = old.deleted_at {
                 visit.check_restorable(old, deleted_at)?;
@@ -140,7 +140,7 @@ impl Workspace {
 
     /// Sends one `hookloft.test` event to a webhook or handler, with no retry, and returns the attempt.
     pub async fn send_test(&self, id: SubscriptionId) -> Result<Attempt> {
-        let visit = self.enter(&[SubscriptionsWrite])?;
+        let visit = self.enter_current(&[SubscriptionsWrite]).await?;
         let subscriber = visit.live_in(id, &[Mode::Webhook, Mode::Handler])?;
         let mut attempt = visit.engine.test(&visit.tenant, &subscriber).await?;
         visit.censor(&mut attempt);

@@ -64,6 +64,7 @@ impl Caller {
     /// Lists the workspaces in the order of their ids. Admin only.
     pub async fn workspaces(&self, paging: Paging) -> Result<Page<WorkspaceInfo>> {
         self.require_admin()?;
+        self.bus.refresh().await?;
         let paging = checked(paging)?;
         let after = paging.place::<String>(LIST)?;
         let tenants = self.bus.engine()?.catalog.tenants(after.as_deref(), paging.limit + 1);
@@ -73,6 +74,7 @@ impl Caller {
 
     /// The counts of all the workspaces that the caller can see, together.
     pub async fn stats(&self) -> Result<Stats> {
+        self.bus.refresh().await?;
         let engine = self.bus.engine()?;
         match self.standing()? {
             None => engine.stats(&engine.catalog.all_tenants()).await,
@@ -84,18 +86,18 @@ impl Caller {
 impl Workspace {
     /// The workspace's labels. Admin only.
     pub async fn info(&self) -> Result<WorkspaceInfo> {
-        Ok(WorkspaceInfo::clone(&self.enter_as_admin()?.tenant.info))
+        Ok(WorkspaceInfo::clone(&self.enter_as_admin().await?.tenant.info))
     }
 
     /// The workspace's counts.
     pub async fn stats(&self) -> Result<Stats> {
-        let visit = self.enter(&[Permission::SubscriptionsRead])?;
+        let visit = self.enter_current(&[Permission::SubscriptionsRead]).await?;
         visit.engine.stats(&[visit.tenant]).await
     }
 
     /// Erases the workspace and all that is in it. `default` is left present and empty. Admin only.
     pub async fn erase(&self) -> Result<()> {
-        let visit = self.enter_as_admin()?;
+        let visit = self.enter_as_admin().await?;
         let (engine, tenant) = (visit.engine.clone(), visit.tenant);
         let work = async move {
             engine.edit(&tenant).await?.remove(DocumentId::Workspace).await?;

@@ -12,7 +12,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use tempfile::TempDir;
 
-use super::{Api, Process, poll};
+use super::{Api, Postgres, Process, poll};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_hookloft");
 
@@ -29,9 +29,15 @@ fn variable(setting: &str) -> String {
 }
 
 impl Setup {
-    /// For a test that must hold on every store. This is the one place that chooses the store.
+    /// For a test that must hold on every store. This is the one place that chooses the store:
+    /// PostgreSQL if `HOOKLOFT_TEST_STORE` is `postgres`.
     pub fn any_store() -> Self {
-        Self::embedded()
+        if std::env::var_os("HOOKLOFT_TEST_STORE").is_none_or(|store| store != "postgres") {
+            return Self::embedded();
+        }
+        let server = Postgres::shared("the server's tests on PostgreSQL");
+        let database = server.expect("HOOKLOFT_TEST_STORE asks for PostgreSQL").database();
+        Self::embedded().set("database_url", database.url()).keep(database)
     }
 
     /// For a test of the embedded store itself: its files, its folder, its disk.

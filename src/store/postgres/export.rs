@@ -17,7 +17,8 @@ const SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
     SET LOCAL idle_in_transaction_session_timeout = '5min'";
 
 /// Those that are neither erased nor only reserved.
-const LIVING: &str = "(SELECT * FROM workspaces WHERE sealed_key IS NOT NULL AND changed > 0) AS living";
+const LIVING: &str =
+    "(SELECT * FROM workspaces WHERE sealed_key IS NOT NULL AND changed > 0) AS living";
 
 const START: &str = "
     SELECT coalesce(max(number), 0) + 1 AS next_workspace,
@@ -36,8 +37,7 @@ const COUNTS: &str = "
         array(SELECT deaths FROM deaths WHERE queue = tallies.queue ORDER BY minute) AS deaths
     FROM tallies";
 
-const OF_QUEUE: &str =
-    "LATERAL (SELECT workspace, subscription FROM queues WHERE queues.number = queue LIMIT 1) AS own";
+const OF_QUEUE: &str = "LATERAL (SELECT workspace, subscription FROM queues WHERE queues.number = queue LIMIT 1) AS own";
 
 /// Rows for one fetch. An event may be a megabyte.
 const EVENTS_AT_ONCE: usize = 64;
@@ -59,7 +59,9 @@ impl Exporter {
         convert: impl Fn(&[Row]) -> Result<Vec<Item>>,
     ) -> Result<()> {
         self.cursors += 1;
-        self.session.run(&format!("DECLARE part_{} NO SCROLL CURSOR FOR {query}", self.cursors)).await?;
+        self.session
+            .run(&format!("DECLARE part_{} NO SCROLL CURSOR FOR {query}", self.cursors))
+            .await?;
         let fetch = format!("FETCH {at_once} FROM part_{}", self.cursors);
         loop {
             let rows = self.session.query(&fetch, &[]).await?;
@@ -132,8 +134,10 @@ impl Node {
         let keys = format!("SELECT * FROM idempotency WHERE expires > {}", self.now());
         to.copy(&keys, ROWS_AT_ONCE, each(key)).await?;
         let attempts = format!("SELECT * FROM attempts, {OF_QUEUE} ORDER BY ordinal");
-        let item = |workspace, subscription, rows: &[Row]| {
-            Item::Attempts { workspace, subscription, attempts: rows.iter().map(attempt).collect() }
+        let item = |workspace, subscription, rows: &[Row]| Item::Attempts {
+            workspace,
+            subscription,
+            attempts: rows.iter().map(attempt).collect(),
         };
         to.copy(&attempts, ROWS_AT_ONCE, by_queue(ATTEMPTS_AN_ITEM, item)).await?;
 

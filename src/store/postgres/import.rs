@@ -36,8 +36,7 @@ const EVENTS: &str = "
     FROM unnest($1::uuid[], $2::integer[], $3::bigint[], $4::bigint[], $5::text[], $6::bytea[])
         AS saved (id, workspace, time, key, type, sealed)";
 
-const KEYS: &str =
-    "INSERT INTO idempotency SELECT * FROM unnest($1::uuid[], $2::uuid[], $3::bigint[], $4::bigint[])";
+const KEYS: &str = "INSERT INTO idempotency SELECT * FROM unnest($1::uuid[], $2::uuid[], $3::bigint[], $4::bigint[])";
 
 const ATTEMPTS: &str = "
     INSERT INTO attempts (queue, era, event, number, began, duration_ms, status, failure, internal, sealed_response)
@@ -77,7 +76,9 @@ pub(in crate::store) async fn import(
     });
     let fill = async |Offline { session, master, clock }: &Offline| {
         if !session.query("SELECT FROM workspaces LIMIT 1", &[]).await?.is_empty() {
-            return Err(Error::storage("it holds an installation already; restore into an empty database"));
+            return Err(Error::storage(
+                "it holds an installation already; restore into an empty database",
+            ));
         }
         let mut importer = Importer {
             ciphers: HashMap::default(),
@@ -113,34 +114,52 @@ impl Importer<'_> {
             Item::Workspace { number, key, published, delivered, failed_attempts } => {
                 self.ciphers.insert(number, Cipher::new(&key.open(self.master)?)?);
                 let totals = [published, delivered, failed_attempts].map(u64::cast_signed);
-                let insert = "INSERT INTO workspaces (number, sealed_key, published, delivered, failed)
+                let insert =
+                    "INSERT INTO workspaces (number, sealed_key, published, delivered, failed)
                     VALUES ($1, $2, $3, $4, $5)";
                 let number = number.0.cast_signed();
-                session.query(insert, &[&number, &key.0, &totals[0], &totals[1], &totals[2]]).await?;
+                session
+                    .query(insert, &[&number, &key.0, &totals[0], &totals[1], &totals[2]])
+                    .await?;
             }
             Item::Document { workspace, id, ordered, sealed } => {
-                let document = self.ciphers.get(&workspace).and_then(|it| it.open_document(workspace, &sealed));
+                let document = self
+                    .ciphers
+                    .get(&workspace)
+                    .and_then(|it| it.open_document(workspace, &sealed));
                 let (subscription, is_handler) = match document {
-                    Some(Document::Subscription(it)) => (Some(Id(it.id.0)), it.mode() == Mode::Handler),
+                    Some(Document::Subscription(it)) => {
+                        (Some(Id(it.id.0)), it.mode() == Mode::Handler)
+                    }
                     Some(_) => (None, false),
-                    None => return Err(Error::Startup("the backup holds a record that its keys cannot open".into())),
+                    None => {
+                        return Err(Error::Startup(
+                            "the backup holds a record that its keys cannot open".into(),
+                        ));
+                    }
                 };
                 let (number, id) = (workspace.0.cast_signed(), encode(id)?);
                 let put = "SELECT put_document($1, NULL, NULL, $2, $3, $4, $5, $6)";
-                session.query(put, &[&number, &id, &sealed, &subscription, &ordered, &is_handler]).await?;
+                session
+                    .query(put, &[&number, &id, &sealed, &subscription, &ordered, &is_handler])
+                    .await?;
             }
             Item::Counts { subscription, delivered, failed_attempts, deaths } => {
                 let (delivered, failed) = (delivered.cast_signed(), failed_attempts.cast_signed());
                 let minutes = column(&deaths, |it| it.0.cast_signed());
                 let deaths = column(&deaths, |it| it.1.cast_signed());
-                session.query(COUNTS, &[&Id(subscription), &delivered, &failed, &minutes, &deaths]).await?;
+                session
+                    .query(COUNTS, &[&Id(subscription), &delivered, &failed, &minutes, &deaths])
+                    .await?;
             }
             Item::Event(event) => self.add_event(event).await?,
             Item::Key { event, idempotency } => {
                 self.keys.push((event, idempotency));
                 self.bytes += size_of::<SavedEvent>();
             }
-            Item::Attempts { subscription, attempts, .. } => self.add_attempts(subscription, &attempts).await?,
+            Item::Attempts { subscription, attempts, .. } => {
+                self.add_attempts(subscription, &attempts).await?
+            }
             Item::Deliveries { subscription, deliveries, .. } => {
                 self.write_gathered().await?;
                 self.add_deliveries(subscription, &deliveries).await?;
@@ -157,7 +176,9 @@ impl Importer<'_> {
         let began = *self.era_began.get_or_insert(event.time);
         if Duration::from_millis(event.time.saturating_sub(began)) >= self.era_span {
             self.write_gathered().await?;
-            self.session.query("SELECT begin_era(current_era(), $1)", &[&self.moment(event.time)]).await?;
+            self.session
+                .query("SELECT begin_era(current_era(), $1)", &[&self.moment(event.time)])
+                .await?;
             self.era_began = Some(event.time);
         }
         self.keys.extend(event.idempotency.map(|key| (event.id, key)));
@@ -183,7 +204,8 @@ impl Importer<'_> {
         ]).await?;
 
         let (now, window) = (self.clock.now(), IDEMPOTENCY_WINDOW);
-        let expiry = |event| self.clock.moment_of(EventId(event).time().unix_ms()).min(now) + window;
+        let expiry =
+            |event| self.clock.moment_of(EventId(event).time().unix_ms()).min(now) + window;
         keys.retain(|(event, _)| expiry(*event) > now);
         #[rustfmt::skip]
         self.session.query(KEYS, &[
@@ -212,7 +234,8 @@ impl Importer<'_> {
     }
 
     async fn add_deliveries(&self, subscription: u128, saved: &[SavedDelivery]) -> Result<()> {
-        let due = |it: &SavedDelivery| it.dead.map_or(self.moment(it.due), |_| it.due.cast_signed());
+        let due =
+            |it: &SavedDelivery| it.dead.map_or(self.moment(it.due), |_| it.due.cast_signed());
         #[rustfmt::skip]
         self.session.query("SELECT restore_deliveries($1, $2, $3, $4, $5, $6, $7, $8, $9)", &[
             &Id(subscription),

@@ -117,7 +117,8 @@ impl Link {
                 if metrics.recycle_count == 0 {
                     let limit = self.patience.as_millis();
                     session.run(&format!("{SESSION} SET statement_timeout = {limit}")).await?;
-                } else if self.last_silence.lock().is_some_and(|at| metrics.created < at.into_std()) {
+                } else if self.last_silence.lock().is_some_and(|at| metrics.created < at.into_std())
+                {
                     continue;
                 }
                 return Ok(session);

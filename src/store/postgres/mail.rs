@@ -147,7 +147,9 @@ impl Node {
         let text = self.master.open(Purpose::Mail, sealed).unwrap_or_default();
         match serde_json::from_slice(&text) {
             Ok(Letter::Reply { id, reply }) => {
-                self.mailbox.0.lock().remove(&id).map(|caller| caller.send(reply));
+                if let Some(caller) = self.mailbox.0.lock().remove(&id) {
+let _ = caller.send(reply);
+}
             }
             Ok(Letter::Call { id, subscription, call, sent })
                 if self.clock.now() < sent + PICK_UP =>

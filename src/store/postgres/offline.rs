@@ -53,7 +53,12 @@ pub(in crate::store) async fn rewrap(url: &str, old: &MasterKey, new: &MasterKey
             let key = master.open(Purpose::Keyring, row.get(1)).map(Zeroizing::new);
             let key = key.ok_or_else(|| Error::storage("a workspace's key cannot be opened"))?;
             let (number, sealed) = (row.get::<_, i32>(0), new.seal(Purpose::Keyring, &key)?);
-            session.query("UPDATE workspaces SET sealed_key = $2 WHERE number = $1", &[&number, &sealed]).await?;
+            session
+                .query(
+                    "UPDATE workspaces SET sealed_key = $2 WHERE number = $1",
+                    &[&number, &sealed],
+                )
+                .await?;
         }
         let check = new.seal(Purpose::Keyring, b"")?;
         session.query("UPDATE installation SET key_check = $1", &[&check]).await.map(drop)

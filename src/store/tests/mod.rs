@@ -3,6 +3,8 @@
 mod contract;
 mod embedded;
 mod model;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod rig;
 
 use std::any::Any;
@@ -64,3 +66,5 @@ macro_rules! suite {
 }
 
 suite!(on_embedded, embedded::place());
+#[cfg(feature = "postgres")]
+suite!(on_postgres, postgres::place());
