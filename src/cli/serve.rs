@@ -53,7 +53,9 @@ async fn serve(settings: Settings, open_files: u64) -> Outcome {
     announce(&bus.load_admin_key()?);
     let (server, address) = bind(api::scope("", &bus)?, listen, open_files)
         .map_err(|cause| format!("listen: {listen}: {cause}"))?;
-    files::write_atomically(&address_file, format!("{address}\n").as_bytes())
+    // With a database, nothing else makes the folder.
+    files::create_parents(&address_file)
+        .and_then(|()| files::write_atomically(&address_file, format!("{address}\n").as_bytes()))
         .map_err(|cause| format!("{}: {cause}", address_file.display()))?;
     tracing::info!("listening on http://{address}");
 

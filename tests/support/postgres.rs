@@ -44,21 +44,36 @@ impl Postgres {
         let Some(bin) = env::var_os(BIN) else {
             static NOTE: Once = Once::new();
             // Straight to the stream, since the test runner hides what a passing test prints.
-            let note = format!("\nLEFT OUT: {what}. To run them, set {BIN} to PostgreSQL's bin folder.\n");
+            let note =
+                format!("\nLEFT OUT: {what}. To run them, set {BIN} to PostgreSQL's bin folder.\n");
             NOTE.call_once(|| io::stderr().write_all(note.as_bytes()).unwrap());
             return None;
         };
-        let folder = tempfile::Builder::new().prefix("hookloft-postgres-").tempdir().unwrap().keep();
-        let id = |flag| output(Command::new("id").args([flag, "postgres"])).unwrap().parse().unwrap();
+        let folder =
+            tempfile::Builder::new().prefix("hookloft-postgres-").tempdir().unwrap().keep();
+        let id =
+            |flag| output(Command::new("id").args([flag, "postgres"])).unwrap().parse().unwrap();
         let user = (folder.metadata().unwrap().uid() == 0).then(|| (id("-u"), id("-g")));
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let mut server = Self { bin: bin.into(), folder, user, port, databases: 0.into(), watchdog: None };
+        let mut server =
+            Self { bin: bin.into(), folder, user, port, databases: 0.into(), watchdog: None };
         server.give(&server.folder);
         let mut watchdog = server.command("sh");
         watchdog.args(["-c", WATCHDOG]).args([&server.bin, &server.folder]).process_group(0);
         watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         server.watchdog = Some(watchdog.spawn().unwrap());
-        let initdb = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"];
+        let initdb = [
+            "-D",
+            "data",
+            "-U",
+            "postgres",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-locale",
+            "--no-sync",
+        ];
         output(server.tool("initdb").args(initdb)).unwrap();
         server.configure(&format!(
             "port = {port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\nmax_connections = 400"

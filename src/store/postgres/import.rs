@@ -77,7 +77,7 @@ pub(in crate::store) async fn import(
     let fill = async |Offline { session, master, clock }: &Offline| {
         if !session.query("SELECT FROM workspaces LIMIT 1", &[]).await?.is_empty() {
             return Err(Error::storage(
-                "it holds an installation already; restore into an empty database",
+                "the database is not empty; restore into one that no node has run on",
             ));
         }
         let mut importer = Importer {

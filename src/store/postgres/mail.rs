@@ -148,8 +148,8 @@ impl Node {
         match serde_json::from_slice(&text) {
             Ok(Letter::Reply { id, reply }) => {
                 if let Some(caller) = self.mailbox.0.lock().remove(&id) {
-let _ = caller.send(reply);
-}
+                    let _ = caller.send(reply);
+                }
             }
             Ok(Letter::Call { id, subscription, call, sent })
                 if self.clock.now() < sent + PICK_UP =>
