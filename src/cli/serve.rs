@@ -82,7 +82,11 @@ fn announce(admin: &AdminKey) {
     }
 }
 
-fn bind(api: api::Scope, listen: SocketAddr, open_files: u64) -> io::Result<(Server, SocketAddr)> {
+pub(super) fn bind(
+    api: api::Scope,
+    listen: SocketAddr,
+    open_files: u64,
+) -> io::Result<(Server, SocketAddr)> {
     // The other half of the cores delivers.
     let workers = std::thread::available_parallelism().map_or(1, NonZero::get).div_ceil(2);
     // A connection takes two descriptors, and most must be left for webhooks and the store.
