@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use awc::error::SendRequestError;
+use awc::error::{ConnectError, SendRequestError};
 use awc::http::header::{CONTENT_TYPE, RETRY_AFTER};
 use awc::http::{Method, StatusCode};
 use awc::{ClientResponse, Connector};
@@ -166,6 +166,8 @@ impl Client {
     ) -> Result<(), RequestError> {
         let request = self.http.request(method, format!("{}{path}", self.base)).no_decompress();
         let mut response = request.send_body(body).await.map_err(|error| match error {
+            // awc's word for a connection that closed after the request had gone out.
+            SendRequestError::Connect(ConnectError::Disconnected) => self.lost("it hung up"),
             SendRequestError::Connect(cause) => self.unreachable(cause),
             SendRequestError::Url(cause) => self.unreachable(cause),
             cause => self.lost(cause),

@@ -1,23 +1,50 @@
 //! The command line, with one file for each command.
 
+/// The end of a command's help.
+macro_rules! examples {
+    ($($arguments:literal),+ $(,)?) => { concat!("Examples:", $("\n  hookloft ", $arguments),+) };
+}
+
 mod client;
 mod completions;
+mod dead;
+mod demo;
+mod events;
+mod input;
+mod keys;
+mod listen;
+mod publish;
+mod receiver;
+mod request;
 mod serve;
+mod signals;
+mod stats;
+mod subscriptions;
+mod table;
 mod target;
 mod terminal;
+mod values;
+mod verify;
+mod workspaces;
 
 use std::io;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 
+use self::request::Remote;
 use crate::settings::SettingsArgs;
 
 /// How a command ends. Its error is shown to the person who ran it.
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 #[derive(Parser)]
-#[command(version, about)]
+#[command(version, about, after_help = examples!(
+    "demo",
+    "serve",
+    "listen 'order.*'",
+    "publish order.paid '{\"total\": 120}'",
+))]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -31,15 +58,58 @@ enum Command {
   hookloft serve --listen 0.0.0.0:8470 --data-dir /var/lib/hookloft/data
   hookloft serve --config hookloft.toml")]
     Serve(SettingsArgs),
+    /// Watch retries, a circuit and dead letters on a throwaway server
+    Demo(demo::Demo),
+    /// Publish an event, or a file of them
+    Publish(publish::Publish),
+    /// Print events as they come, or forward them to a local program
+    Listen(listen::Listen),
+    /// Say where events go, and see how that is going
+    #[command(after_help = examples!("subscriptions create 'order.*' --to https://example.com/hooks", "subscriptions list"))]
+    Subscriptions(Resource<subscriptions::Action>),
+    /// Look up events and what became of them
+    #[command(after_help = examples!("events list --since 1h", "events attempts EVENT_ID"))]
+    Events(Resource<events::Action>),
+    /// List, replay and delete dead letters
+    #[command(after_help = examples!("dead list", "dead replay --all"))]
+    Dead(Resource<dead::Action>),
+    /// Show how much has been published and delivered, and what is waiting
+    Stats(stats::Stats),
+    /// Manage workspaces, which keep tenants apart
+    #[command(after_help = examples!("workspaces create acme", "workspaces list"))]
+    Workspaces(Resource<workspaces::Action>),
+    /// Manage API keys and portal links
+    #[command(after_help = examples!("keys create shop --permissions events:publish", "keys list"))]
+    Keys(Resource<keys::Action>),
+    /// Check a captured webhook's signature, and say why it fails
+    Verify(verify::Verify),
 
     /// Print a completion script for a shell
     Completions(completions::Completions),
+}
+
+#[derive(Args)]
+struct Resource<Action: Subcommand> {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    remote: Remote,
 }
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(settings) => serve::run(&settings),
+        Command::Demo(command) => command.run(),
+        Command::Publish(command) => command.run(),
+        Command::Listen(command) => command.run(),
+        Command::Subscriptions(Resource { action, remote }) => subscriptions::run(action, &remote),
+        Command::Events(Resource { action, remote }) => events::run(action, &remote),
+        Command::Dead(Resource { action, remote }) => dead::run(action, &remote),
+        Command::Workspaces(Resource { action, remote }) => workspaces::run(action, &remote),
+        Command::Keys(Resource { action, remote }) => keys::run(action, &remote),
+        Command::Stats(command) => command.run(),
+        Command::Verify(command) => command.run(),
 
         Command::Completions(command) => command.run(),
     };
@@ -53,7 +123,7 @@ pub fn run() -> ExitCode {
 }
 
 /// Runs a command that flattens a `Target` into its flags and calls `Client::connect` with it.
-fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+fn block_on<T>(command: impl Future<Output = Outcome<T>>) -> Outcome<T> {
     actix_rt::System::new().block_on(command)
 }
 

@@ -92,11 +92,22 @@ fn local_url(settings: &Settings) -> Outcome<Option<Url>> {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(cause) => return Err(unreadable(&cause).into()),
     };
+    if is_abandoned(settings) {
+        return Ok(None);
+    }
     if address.ip().is_unspecified() {
         let is_v4 = address.is_ipv4();
         address.set_ip(if is_v4 { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
     Ok(Some(Url::parse(&format!("http://{address}"))?))
+}
+
+/// A killed server leaves its address behind, and the port may since have become a stranger's.
+/// A live one holds the lock on its embedded store's folder.
+fn is_abandoned(settings: &Settings) -> bool {
+    let folder = &settings.data_dir;
+    let is_embedded = settings.database_url.is_none() && folder.join("format").exists();
+    is_embedded && fs::File::open(folder).is_ok_and(|folder| folder.try_lock_shared().is_ok())
 }
 
 fn not_running(settings: &Settings) -> Box<dyn Error> {

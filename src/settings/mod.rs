@@ -23,6 +23,8 @@ pub(crate) use args::SettingsArgs;
 #[cfg(feature = "server")]
 pub(crate) use keys::AdminKey;
 pub(crate) use keys::{MasterKey, generate_api_key};
+#[cfg(feature = "server")]
+pub(crate) use parse::lifetime as parse_lifetime;
 use table::{SETTINGS, Setting};
 
 /// Every setting, validated.

@@ -110,7 +110,7 @@ fn duration(text: &str) -> Option<Duration> {
     span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
 }
 
-pub(super) fn lifetime(text: &str) -> Parsed<Duration> {
+pub(crate) fn lifetime(text: &str) -> Parsed<Duration> {
     let allowed = Duration::from_millis(1)..=36_500 * DAY;
     let span = duration(text).filter(|span| allowed.contains(span));
     expected(span, "a duration from 1ms to 36500d, such as 90s, 12h or 7d")

@@ -1,0 +1,36 @@
+//! Files and standard input, as UTF-8 whichever way they were saved.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::Outcome;
+
+pub(super) fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// The bytes of the file, or of standard input for `-`.
+pub(super) fn open(path: &Path) -> Outcome<Box<dyn Read + Send>> {
+    if is_stdin(path) {
+        return Ok(Box::new(io::stdin()));
+    }
+    Ok(Box::new(File::open(path).map_err(|cause| format!("{}: {cause}", path.display()))?))
+}
+
+/// Follows a byte-order mark, and drops it. UTF-8 passes untouched, valid or not.
+pub(super) fn decoded(bytes: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// All of a small file.
+pub(super) fn read(path: &Path, most_bytes: usize) -> Outcome<Vec<u8>> {
+    let mut text = Vec::new();
+    let read = decoded(open(path)?).take(most_bytes as u64 + 1).read_to_end(&mut text);
+    if read.map_err(|cause| format!("{}: {cause}", path.display()))? > most_bytes {
+        return Err(format!("{}: must be at most {most_bytes} bytes", path.display()).into());
+    }
+    Ok(text)
+}

@@ -1,0 +1,45 @@
+//! Parsers for the values of flags that several commands have.
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde::Serialize;
+
+use crate::model::{Permission, Timestamp};
+use crate::settings::parse_lifetime;
+use crate::signing::Format;
+
+/// The word by which the API knows an enum's value.
+pub(super) fn name_of(value: impl Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().into()
+}
+
+/// Takes the API's words for these values, and lists them in the help and the completions.
+pub(super) fn one_of<T>(values: &[T]) -> impl TypedValueParser<Value = T> + use<T>
+where
+    T: Serialize + serde::de::DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(values.iter().map(name_of))
+        .try_map(|name| serde_json::from_value(name.into()))
+}
+
+pub(super) fn format() -> impl TypedValueParser<Value = Format> {
+    one_of(&Format::ALL)
+}
+
+pub(super) fn permission() -> impl TypedValueParser<Value = Permission> {
+    one_of(&Permission::ALL)
+}
+
+/// A time, or how long ago it was.
+pub(super) fn past_time(text: &str) -> Result<Timestamp, &'static str> {
+    let ago = |_| parse_lifetime(text).map(|span| Timestamp::now() - span);
+    text.parse().or_else(ago).map_err(|_| EXPECTED_TIME)
+}
+
+/// A time, or how far ahead it is.
+pub(super) fn future_time(text: &str) -> Result<Timestamp, &'static str> {
+    let ahead = |_| parse_lifetime(text).map(|span| Timestamp::now() + span);
+    text.parse().or_else(ahead).map_err(|_| EXPECTED_TIME)
+}
+
+const EXPECTED_TIME: &str =
+    "expected a time such as 2026-10-06T12:00:00Z, or a span such as 90s, 12h or 7d";

@@ -1,0 +1,18 @@
+//! The command line: each test runs the real binary.
+
+#![cfg(feature = "server")]
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod connecting;
+mod demo;
+mod help;
+mod listen;
+mod output;
+mod publish;
+mod resources;
+mod run;
+mod upload;
+mod verify;
