@@ -31,7 +31,7 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `cli`, `api` | the program and its HTTP routes, which hold no rules |
+//! | `cli`, `console`, `api` | the program, its pages and its HTTP routes, which hold no rules |
 //! | `bus` | the public handle: validation, limits and permissions |
 //! | `engine` | the supervisor, the router, and one actor for each subscription |
 //! | `transport` | webhooks, handlers and leases |
@@ -44,6 +44,8 @@ pub mod api;
 mod bus;
 #[cfg(feature = "server")]
 pub mod cli;
+#[cfg(feature = "server")]
+pub mod console;
 mod engine;
 mod error;
 mod files;

@@ -40,7 +40,7 @@ use std::sync::LazyLock;
 use actix_web::dev::{AppService, HttpServiceFactory, ResourceDef, ServiceRequest, fn_service};
 use actix_web::guard::{self, Guard};
 
-pub(crate) use self::fault::no_such_route;
+pub(crate) use self::fault::{no_such_route, status_of};
 pub use self::peer::watch_connection;
 use self::route::{Route, Segments};
 use crate::bus::Bus;

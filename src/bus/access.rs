@@ -186,8 +186,10 @@ impl Caller {
     pub(super) fn standing(&self) -> Result<Option<(Arc<Tenant>, Arc<Key>)>> {
         let engine = self.bus.engine()?;
         let Some(hash) = self.key.filter(|hash| !self.bus.is_admin(hash)) else { return Ok(None) };
-        let is_usable =
-            |key: &Key| key.kind != KeyKind::PortalLink && self.bus.ancestry(key).is_some();
+        let is_usable = |key: &Key| {
+            matches!(key.kind, KeyKind::Api | KeyKind::PortalSession)
+                && self.bus.ancestry(key).is_some()
+        };
         engine
             .catalog
             .key(&hash)

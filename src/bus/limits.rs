@@ -24,6 +24,14 @@ pub const PORTAL_SESSIONS: usize = 1000;
 pub const PORTAL_SECONDS: RangeInclusive<u64> = 1..=30 * DAY_SECONDS;
 /// Portal sessions in a row that were each made by the one before.
 pub const PORTAL_DEPTH: usize = 4;
+/// Browsers that are signed in to the console with one key. One more signs out the oldest.
+pub const CONSOLE_SESSIONS: usize = 100;
+/// The life of a sign-in to the console with a key.
+pub const CONSOLE_SESSION_SECONDS: u64 = DAY_SECONDS / 2;
+/// Bytes in a form of the console.
+pub const CONSOLE_FORM_BYTES: usize = 128 << 10;
+/// Bytes in a form from somebody who is not signed in.
+pub const SIGN_IN_FORM_BYTES: usize = 16 << 10;
 
 /// Bytes in an event's data, as written.
 pub const DATA_BYTES: usize = MIB;

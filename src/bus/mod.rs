@@ -3,10 +3,14 @@
 mod access;
 mod blocking;
 mod builder;
+#[cfg(feature = "server")]
+mod causes;
 mod consume;
 mod dead;
 mod handlers;
 mod history;
+#[cfg(feature = "server")]
+mod journey;
 mod keys;
 pub mod limits;
 mod options;
@@ -15,10 +19,14 @@ mod portal;
 mod publish;
 mod replays;
 mod secrets;
+#[cfg(feature = "server")]
+mod sessions;
 pub(crate) mod shapes;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "server")]
+mod trends;
 mod validate;
 mod views;
 mod workspaces;
@@ -45,6 +53,12 @@ pub use self::replays::{Replay, ReplayKind};
 pub use self::secrets::Rotation;
 pub use self::views::{DeliveryInfo, Health, SubscriptionInfo};
 pub use self::workspaces::NewWorkspace;
+#[cfg(feature = "server")]
+pub(crate) use self::{
+    causes::{Cause, Causes},
+    journey::{JOURNEY_ATTEMPTS, JOURNEY_SUBSCRIPTIONS, Journey, Leg, Miss},
+    trends::{Sample, Trends},
+};
 use crate::engine::{DEFAULT_WORKSPACE, Engine, Running};
 use crate::error::{Error, Result};
 use crate::metrics::Snapshot;

@@ -83,8 +83,10 @@ impl Workspace {
         };
         let edit = visit.engine.edit(&visit.tenant).await?;
         let keys: Vec<_> = visit.tenant.contents().keys.values().cloned().collect();
-        let alive =
-            keys.iter().filter(|key| key.kind != KeyKind::Api && bus.ancestry(key).is_some());
+        let alive = keys.iter().filter(|key| {
+            matches!(key.kind, KeyKind::PortalLink | KeyKind::PortalSession)
+                && bus.ancestry(key).is_some()
+        });
         room_for("portal sessions", alive.count(), limits::PORTAL_SESSIONS)?;
         edit.put(Document::Key(Arc::new(link))).await?;
         Ok(PortalLink { key_id, token, expires_at })

@@ -13,7 +13,7 @@ use tracing_subscriber::EnvFilter;
 use super::Outcome;
 use crate::bus::Bus;
 use crate::settings::{AdminKey, LogFormat, Settings, SettingsArgs};
-use crate::{api, files};
+use crate::{api, console, files};
 
 /// The file in `data_dir` that tells clients where the server listens.
 pub(super) const ADDRESS_FILE: &str = "address";
@@ -51,8 +51,8 @@ async fn serve(settings: Settings, open_files: u64) -> Outcome {
     let (listen, address_file) = (settings.listen, settings.data_dir.join(ADDRESS_FILE));
     let bus = Bus::with_settings(settings).await?;
     announce(&bus.load_admin_key()?);
-    let (server, address) = bind(api::scope("", &bus)?, listen, open_files)
-        .map_err(|cause| format!("listen: {listen}: {cause}"))?;
+    let (server, address) =
+        bind(&bus, listen, open_files).map_err(|cause| format!("listen: {listen}: {cause}"))?;
     // With a database, nothing else makes the folder.
     files::create_parents(&address_file)
         .and_then(|()| files::write_atomically(&address_file, format!("{address}\n").as_bytes()))
@@ -83,15 +83,22 @@ fn announce(admin: &AdminKey) {
 }
 
 pub(super) fn bind(
-    api: api::Scope,
+    bus: &Bus,
     listen: SocketAddr,
     open_files: u64,
 ) -> io::Result<(Server, SocketAddr)> {
+    let api = api::scope("", bus).map_err(io::Error::other)?;
+    let console = console::scope("", bus).map_err(io::Error::other)?;
     // The other half of the cores delivers.
     let workers = std::thread::available_parallelism().map_or(1, NonZero::get).div_ceil(2);
     // A connection takes two descriptors, and most must be left for webhooks and the store.
     let connections = (open_files / 6).clamp(1, MAX_CONNECTIONS) as usize;
-    let app = move || App::new().service(api.clone()).default_service(web::to(api::no_such_route));
+    let app = move || {
+        App::new()
+            .service(api.clone())
+            .service(console.clone())
+            .default_service(web::to(api::no_such_route))
+    };
     let server = HttpServer::new(app)
         .on_connect(api::watch_connection)
         .workers(workers)

@@ -74,6 +74,8 @@ pub(crate) enum KeyKind {
     PortalLink,
     /// A browser's session in the portal.
     PortalSession,
+    /// What a browser holds in place of its `parent`. It is not a key.
+    ConsoleSession,
 }
 
 /// A key of one workspace, as it is stored.

@@ -13,7 +13,6 @@ use self::story::Story;
 use super::receiver::Receiver;
 use super::terminal::say;
 use super::{Outcome, block_on, serve, signals, values};
-use crate::api;
 use crate::bus::{Bus, PortalOptions};
 use crate::engine::DEFAULT_WORKSPACE;
 use crate::settings::generate_api_key;
@@ -55,7 +54,7 @@ impl Demo {
     }
 
     async fn show(&self, bus: &Bus, receiver: Receiver, key: &Secret) -> Outcome {
-        let (server, address) = serve::bind(api::scope("", bus)?, self.listen, OPEN_FILES)
+        let (server, address) = serve::bind(bus, self.listen, OPEN_FILES)
             .map_err(|cause| format!("--listen: {}: {cause}", self.listen))?;
         actix_rt::spawn(server);
         let (workspace, origin) = (bus.workspace(DEFAULT_WORKSPACE), format!("http://{address}"));

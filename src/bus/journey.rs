@@ -1,0 +1,124 @@
+//! What became of one event: where it went, where it did not, and why not.
+
+use std::collections::BTreeMap;
+
+use super::Workspace;
+use super::access::Visit;
+use crate::error::{Error, Result};
+use crate::filter::{Filter, Subject};
+use crate::model::Permission::{DeadReplay, EventsRead, SubscriptionsRead};
+use crate::model::{Attempt, DeliveryId, DeliveryStatus, Event, EventId, Paging};
+use crate::model::{Subscription, SubscriptionId};
+use crate::store::Repair;
+
+/// The most subscriptions that a journey looks at.
+pub(crate) const JOURNEY_SUBSCRIPTIONS: usize = 100;
+/// The most attempts that a journey holds.
+pub(crate) const JOURNEY_ATTEMPTS: usize = 200;
+const TEST_TYPE: &str = "hookloft.test";
+
+pub(crate) struct Journey {
+    pub event: Event,
+    pub legs: Vec<Leg>,
+    /// Empty for a caller that may not read subscriptions.
+    pub misses: Vec<(SubscriptionId, Miss)>,
+    /// Whether the limits above left anything out.
+    pub is_partial: bool,
+}
+
+/// The event's way to one subscription.
+pub(crate) struct Leg {
+    pub id: DeliveryId,
+    /// `None` for a failed test, and for a dead letter that was deleted.
+    pub status: Option<DeliveryStatus>,
+    /// Newest first.
+    pub attempts: Vec<Attempt>,
+}
+
+/// Why a subscription has no delivery of an event, judged by its settings of today.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Miss {
+    FilterFailed,
+    FilteredOut,
+    CreatedLater,
+    /// It matches now, so it has changed since, or the delivery was deleted untried.
+    MatchesNow,
+    Deleted,
+    OtherTypes,
+}
+
+fn takes_type(subscription: &Subscription, event: &Event) -> bool {
+    subscription.types.iter().any(|pattern| pattern.matches(event.event_type()))
+}
+
+fn miss(subscription: &Subscription, event: &Event) -> Miss {
+    if !takes_type(subscription, event) {
+        return Miss::OtherTypes;
+    }
+    // Not the subscriber's own filter, which would count a failure here in its health.
+    let passes = |source| Filter::compile(source).ok()?.matches(&Subject::new(event.draft())).ok();
+    match subscription.filter.as_deref().map_or(Some(true), passes) {
+        _ if subscription.deleted_at.is_some() => Miss::Deleted,
+        None => Miss::FilterFailed,
+        Some(false) => Miss::FilteredOut,
+        Some(true) if subscription.created_at > event.time() => Miss::CreatedLater,
+        Some(true) => Miss::MatchesNow,
+    }
+}
+
+impl Workspace {
+    /// An event, with each of its deliveries and the subscriptions that did not get it.
+    pub(crate) async fn journey(&self, id: EventId) -> Result<Journey> {
+        let (visit, event) = (self.enter(&[EventsRead])?, self.event(id).await?);
+        let page = self.event_attempts(id, Paging::first(JOURNEY_ATTEMPTS)).await?;
+        let mut tried = BTreeMap::<_, Vec<_>>::new();
+        for attempt in page.data {
+            tried.entry(attempt.subscription_id).or_default().push(attempt);
+        }
+        let mut candidates: Vec<_> =
+            visit.tenant.subscribers().iter().map(|it| it.config()).collect();
+        candidates.sort_by_cached_key(|it| {
+            (!tried.contains_key(&it.id), !takes_type(it, &event), it.deleted_at.is_some())
+        });
+        let is_partial = page.next_cursor.is_some() || candidates.len() > JOURNEY_SUBSCRIPTIONS;
+        let tells_misses =
+            visit.require(&[SubscriptionsRead]).is_ok() && event.event_type() != TEST_TYPE;
+        let (mut legs, mut misses) = (Vec::new(), Vec::new());
+        for subscription in candidates.iter().take(JOURNEY_SUBSCRIPTIONS) {
+            let id = DeliveryId { event: id, subscription: subscription.id };
+            let status = visit.delivery_if_any(id).await?;
+            let attempts = tried.remove(&subscription.id).unwrap_or_default();
+            if status.is_some() || !attempts.is_empty() {
+                legs.push(Leg { id, status, attempts });
+            } else if tells_misses
+                && (subscription.deleted_at.is_none() || takes_type(subscription, &event))
+            {
+                misses.push((subscription.id, miss(subscription, &event)));
+            }
+        }
+        misses.sort_by_key(|(_, miss)| *miss);
+        Ok(Journey { event, legs, misses, is_partial })
+    }
+
+    /// Sends a past event to a subscription that matches it today: a replay of history, of one event.
+    pub(crate) async fn send_past_event(&self, id: DeliveryId) -> Result<()> {
+        let visit = self.enter(&[DeadReplay, EventsRead])?;
+        let (subscription, event) =
+            (visit.live(id.subscription)?.config(), self.event(id.event).await?);
+        let matches = matches!(miss(&subscription, &event), Miss::CreatedLater | Miss::MatchesNow);
+        if !matches || event.event_type() == TEST_TYPE {
+            return Err(Error::invalid("subscription", "does not match this event"));
+        }
+        let resend = Repair::Resend(vec![id.event]);
+        visit.engine.store.repair(visit.tenant.number(), id.subscription, resend).await.map(drop)
+    }
+}
+
+impl Visit<'_> {
+    async fn delivery_if_any(&self, id: DeliveryId) -> Result<Option<DeliveryStatus>> {
+        match self.delivery(id).await {
+            Err(Error::NotFound(_)) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+}

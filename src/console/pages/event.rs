@@ -1,0 +1,242 @@
+//! One event: its payload, each delivery's attempts, and why others did not get it.
+
+use actix_web::HttpResponse;
+use actix_web::http::header::CONTENT_DISPOSITION;
+use maud::{Markup, html};
+
+use crate::bus::{JOURNEY_ATTEMPTS, JOURNEY_SUBSCRIPTIONS, Journey, Leg, Miss};
+use crate::console::context::Context;
+use crate::console::ui::findings::{Diagnosis, change, edit, finding};
+use crate::console::ui::form::Action;
+use crate::console::ui::layout::{Done, Page, Section};
+use crate::console::ui::parts::{
+    Directory, Tone, badge, card, copyable, notice, outcome, patterns,
+};
+use crate::console::ui::words::{self, count, due, exactly, number, span, when};
+use crate::error::{Error, Result};
+use crate::model::Permission::{DeadReplay, SubscriptionsWrite};
+use crate::model::{
+    DeliveryId, DeliveryState, DeliveryStatus, Event, EventId, Failure, Status, Timestamp,
+};
+
+const PAYLOAD_SHOWN: usize = 64 << 10;
+
+pub(in crate::console) async fn act(
+    cx: &Context,
+    id: DeliveryId,
+    verb: &str,
+) -> Result<HttpResponse> {
+    let done = match verb {
+        "replay" => cx.workspace.replay_delivery(id).await.map(|_| Done::QUEUED),
+        "send" => cx.workspace.send_past_event(id).await.map(|()| Done::QUEUED),
+        "discard" => cx.workspace.discard_dead_letter(id).await.map(|()| Done::DISCARDED),
+        _ => Err(Error::NotFound("page")),
+    };
+    Ok(done?.back(cx))
+}
+
+/// A button that does `verb` to a delivery.
+pub(super) fn repair<'a>(
+    cx: &'a Context,
+    id: DeliveryId,
+    verb: &str,
+    label: &'a str,
+) -> Action<'a> {
+    Action::new(cx, format_args!("deliveries/{id}/{verb}"), label).needs(DeadReplay)
+}
+
+pub(in crate::console) async fn download(cx: &Context, id: EventId) -> Result<HttpResponse> {
+    let event = cx.workspace.event(id).await?;
+    Ok(HttpResponse::Ok()
+        .content_type("application/json")
+        .insert_header((CONTENT_DISPOSITION, format!("attachment; filename=\"{id}.json\"")))
+        .body(event.raw_data().to_vec()))
+}
+
+fn state(leg: &Leg) -> (Tone, &'static str) {
+    match leg.status.as_ref().map(|status| status.state) {
+        Some(DeliveryState::Delivered) => (Tone::Good, "Delivered"),
+        Some(DeliveryState::Pending) => (Tone::Warn, "Waiting"),
+        Some(DeliveryState::Dead) => (Tone::Bad, "Dead letter"),
+        None => (Tone::Plain, "Not delivered"),
+    }
+}
+
+pub(in crate::console) async fn show(cx: &Context, id: EventId) -> Result<HttpResponse> {
+    let mut journey = cx.workspace.journey(id).await?;
+    journey.legs.sort_by_key(|leg| state(leg).0);
+    let missed = journey.misses.iter().map(|(id, _)| *id);
+    let directory =
+        Directory::of(cx, journey.legs.iter().map(|leg| leg.id.subscription).chain(missed)).await?;
+    let mut legs = Vec::new();
+    for leg in &journey.legs {
+        legs.push(delivery(cx, &directory, leg).await?);
+    }
+    let event = &journey.event;
+    let content = html! {
+        div.split {
+            div.stack {
+                @if journey.is_partial {
+                    (notice(Tone::Plain, html! { "This page covers at most " (JOURNEY_SUBSCRIPTIONS) " subscriptions and the newest " (JOURNEY_ATTEMPTS) " attempts." }))
+                }
+                @if legs.is_empty() { section.card { (unmatched(cx, &journey)) } }
+                @for leg in legs { (leg) }
+                (misses(cx, &directory, &journey))
+            }
+            div.stack { (payload(cx, event)) (card("Details", html! {}, details(event))) }
+        }
+    };
+    let is_moving = journey.legs.iter().any(|leg| state(leg).0 == Tone::Warn);
+    let page = Page::new(Section::Events, event.event_type())
+        .about(html! { span { "Published " (when(event.time())) } });
+    Ok(page.live(is_moving).render(cx, content))
+}
+
+async fn delivery(cx: &Context, directory: &Directory, leg: &Leg) -> Result<Markup> {
+    let (id, (tone, word)) = (leg.id, state(leg));
+    let subscription = directory.get(id.subscription);
+    let is_deleted = subscription.is_some_and(|it| it.status == Status::Deleted);
+    let hold = match subscription.filter(|_| tone == Tone::Warn || is_deleted) {
+        Some(it) => Diagnosis::of(cx, it).await?.hold(cx, &html! {}),
+        None => None,
+    };
+    Ok(html! {
+        section.card.delivery id=(id) {
+            header {
+                h2 { (directory.link(cx, id.subscription)) }
+                div.actions {
+                    @if tone == Tone::Good && !is_deleted {
+                        (repair(cx, id, "replay", "Send again").confirm("Send this event again? The receiver has already confirmed it once."))
+                    }
+                    (badge(tone, word))
+                }
+            }
+            @match (hold, &leg.status) {
+                (Some(hold), _) => (hold),
+                (None, Some(status)) => (standing(cx, leg, status)),
+                (None, None) => {},
+            }
+            ol.timeline {
+                @for attempt in &leg.attempts {
+                    li.(attempt.error.map_or(Tone::Good, |_| Tone::Bad).class()) {
+                        (outcome(attempt))
+                        small { "Attempt " (attempt.attempt) " · " (exactly(attempt.at)) " · " (span(attempt.duration_ms.into())) }
+                    }
+                }
+            }
+        }
+    })
+}
+
+/// Why a delivery that nothing else holds back has not arrived.
+fn standing(cx: &Context, leg: &Leg, status: &DeliveryStatus) -> Markup {
+    let failure = leg.attempts.first().filter(|_| status.attempts > 0).and_then(|it| it.error);
+    let fix = edit(cx, leg.id.subscription, "delivery.url", "Edit");
+    let say = |text: &str| html! { p { (text) } };
+    match (status.state, status.next_attempt_at, failure) {
+        (DeliveryState::Delivered, ..) => html! {},
+        (DeliveryState::Dead, _, failure) => finding(
+            Tone::Bad,
+            html! { "Given up after " (count(status.attempts.into(), "attempt", "attempts")) },
+            say(words::remedy(failure.unwrap_or(Failure::Expired))),
+            html! { (fix) (repair(cx, leg.id, "replay", "Replay").primary()) },
+        ),
+        (_, None, _) => finding(
+            Tone::Warn,
+            html! { "Waiting its turn" },
+            say("An earlier event with the same ordering key has not been delivered yet."),
+            html! {},
+        ),
+        (_, Some(at), Some(failure)) => {
+            finding(Tone::Warn, html! { "Next retry " (due(at)) }, say(words::remedy(failure)), fix)
+        }
+        (_, Some(at), None) if at > Timestamp::now() => finding(
+            Tone::Warn,
+            html! { "Scheduled for " (exactly(at)) },
+            say("Its publisher asked for it to be held until then."),
+            html! {},
+        ),
+        _ => finding(
+            Tone::Warn,
+            html! { "On its way" },
+            say("It is being sent, or is in the queue."),
+            html! {},
+        ),
+    }
+}
+
+fn unmatched(cx: &Context, journey: &Journey) -> Markup {
+    let kind = journey.event.event_type();
+    let is_untaken = journey.misses.iter().all(|(_, miss)| *miss == Miss::OtherTypes);
+    let title = if is_untaken {
+        "No subscription matched this type"
+    } else {
+        "No subscription took this event"
+    };
+    let detail = html! { p { "So it was sent nowhere. Subscribe to " code { (kind) } ", and you can send it from this page." } };
+    let fix = html! {
+        @if cx.may(SubscriptionsWrite) { a.button.primary href=(cx.url(format_args!("subscriptions/new?types={kind}"))) { "Subscribe" } }
+    };
+    finding(Tone::Warn, html! { (title) }, detail, fix)
+}
+
+fn misses(cx: &Context, directory: &Directory, journey: &Journey) -> Markup {
+    let rows = journey.misses.iter().filter_map(|&(subscription, miss)| {
+        let it = directory.get(subscription)?;
+        let send = html! { (repair(cx, DeliveryId { event: journey.event.id(), subscription }, "send", "Send it now")) };
+        let filter = html! { code { (it.filter.as_deref().unwrap_or_default()) } };
+        let edit_filter = edit(cx, subscription, "filter", "Edit the filter");
+        let (why, fix) = match miss {
+            Miss::OtherTypes => (html! { "It takes only " (patterns(&it.types)) }, edit(cx, subscription, "types", "Edit types")),
+            Miss::FilteredOut => (html! { "Its filter turns this event down: " (filter) }, edit_filter),
+            Miss::FilterFailed => (html! { "Its filter fails on this event, perhaps over a missing field: " (filter) }, edit_filter),
+            Miss::CreatedLater => (html! { "It was created after this event was published." }, send),
+            Miss::MatchesNow => (html! { "It matches now. It did not then, or the delivery was deleted." }, send),
+            Miss::Deleted => (html! { "It is deleted." }, html! { (change(cx, subscription, "restore", "Restore")) }),
+        };
+        Some(finding(Tone::Plain, directory.link(cx, subscription), html! { p { (why) } }, fix))
+    });
+    let is_telling =
+        journey.legs.is_empty() || journey.misses.iter().any(|(_, miss)| *miss != Miss::OtherTypes);
+    html! {
+        @if !journey.misses.is_empty() {
+            details.card open[is_telling] {
+                summary { strong { "Not sent to " (count(journey.misses.len() as u64, "subscription", "subscriptions")) } small { "Why not" } }
+                @for row in rows { (row) }
+            }
+        }
+    }
+}
+
+fn payload(cx: &Context, event: &Event) -> Markup {
+    let text = String::from_utf8_lossy(event.raw_data());
+    let shown = &text[..text.floor_char_boundary(PAYLOAD_SHOWN)];
+    let aside = html! {
+        small { (count(text.len() as u64, "byte", "bytes")) }
+        a href=(cx.url(format_args!("events/{}/payload", event.id()))) { "Download" }
+    };
+    card(
+        "Payload",
+        aside,
+        html! {
+            div.padded.stack #payload {
+                @if shown.len() == text.len() { (copyable(shown)) } @else {
+                    (notice(Tone::Plain, html! { "Only the first " (number(shown.len() as u64)) " bytes are shown. Download it for the rest." }))
+                    pre tabindex="0" { code { (shown) } }
+                }
+            }
+        },
+    )
+}
+
+fn details(event: &Event) -> Markup {
+    html! {
+        dl.facts {
+            dt { "Id" } dd { code { (event.id()) } }
+            dt { "Published" } dd { (exactly(event.time())) }
+            dt { "Source" } dd { (event.source()) }
+            @if let Some(key) = event.idempotency_key() { dt { "Idempotency key" } dd { code { (key) } } }
+            @if let Some(key) = event.ordering_key() { dt { "Ordering key" } dd { code { (key) } } }
+        }
+    }
+}
