@@ -92,8 +92,8 @@ fn a_full_disk_refuses_writes_loses_nothing_and_recovers_by_itself() {
     let subscription = server.consumer("pull", json!({}));
     let mut accepted = server.publish_many(10);
 
-    let ballast = volume.0.join("ballast");
-    io::copy(&mut io::repeat(1), &mut File::create(&ballast).unwrap()).unwrap_err();
+    let mut ballast = File::create(volume.0.join("ballast")).unwrap();
+    io::copy(&mut io::repeat(1), &mut ballast).unwrap_err();
     let event = json!({ "type": "a", "data": "x".repeat(100_000) });
     assert_unavailable(&loop {
         match server.post("events", event.clone()) {
@@ -104,7 +104,8 @@ fn a_full_disk_refuses_writes_loses_nothing_and_recovers_by_itself() {
     server.get(&format!("events/{}", accepted[0])).expect(200);
     assert_eq!(subscription.read()["health"]["pending"], accepted.len());
 
-    fs::remove_file(ballast).unwrap();
+    // Removing it would free nothing while a child that another test is starting has it open.
+    ballast.set_len(0).unwrap();
     until_equal(200, || server.get("/readyz").status);
     accepted.push(server.publish_event(event));
     server.kill_and_restart();

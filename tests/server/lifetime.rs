@@ -11,7 +11,7 @@ fn a_delivery_due_for_pending_ttl_dies_whatever_held_it() {
     paused.act("pause");
     deleted.act("pause");
     let unread = server.consumer("pull", json!({}));
-    let in_line = server.consumer("stream", json!({ "ordered": true }));
+    let unread_stream = server.consumer("stream", json!({}));
     let circuit = json!({ "failures": 5, "cooldown_ms": HOUR_MS, "max_cooldown_ms": HOUR_MS });
     let broken =
         server.webhook(&failing, merged(retrying(1, 10_000), json!({ "circuit": circuit })));
@@ -19,7 +19,7 @@ fn a_delivery_due_for_pending_ttl_dies_whatever_held_it() {
     server.publish_event(json!({ "type": "a", "data": "not due", "deliver_at": time_in(HOUR_MS) }));
     server.delete(&deleted.path).expect(204);
 
-    for subscription in [&paused, &deleted, &unread, &in_line, &broken] {
+    for subscription in [&paused, &deleted, &unread, &unread_stream, &broken] {
         subscription.wait_for_health(json!({ "pending": 1, "dead": 300 }));
     }
     deleted.act("restore");
@@ -33,6 +33,15 @@ fn a_delivery_due_for_pending_ttl_dies_whatever_held_it() {
     paused.act("resume");
     server.post("dead/replay", json!({ "subscription_id": paused.id })).expect(202);
     receiver.wait_for(1);
+}
+
+#[test]
+fn all_the_overdue_deliveries_of_an_ordering_key_die_in_one_round() {
+    let server = Server::with("pending_ttl", "1s");
+    let subscription = server.consumer("pull", json!({ "ordered": true }));
+    // At one for each round of housekeeping, these would outlast the test's patience.
+    server.publish_many(130);
+    subscription.wait_for_health(json!({ "pending": 0, "dead": 130 }));
 }
 
 #[test]
@@ -85,4 +94,17 @@ fn old_history_frees_the_disk_and_spares_what_is_pending_or_dead() {
     assert_eq!(event_ids(&server.list("dead")), [&*dies]);
     assert_eq!(server.get(&format!("events/{waits}")).expect(200)["data"], "waits");
     assert_eq!(server.get("stats").expect(200)["published"], 102);
+}
+
+#[test]
+fn above_history_max_size_the_oldest_finished_events_go_early() {
+    let server = Setup::embedded().set("history_max_size", "8MiB").start();
+    let waiting = server.consumer("pull", json!({ "types": ["waits"] }));
+    let waits = server.publish("waits", json!(1));
+    let filler = json!("x".repeat(500_000));
+    let finished: Vec<_> = (0..40).map(|_| server.publish("filler", filler.clone())).collect();
+
+    until_equal(404, || server.get(&format!("events/{}", finished[0])).status);
+    server.get(&format!("events/{}", finished[39])).expect(200);
+    assert_eq!(event_ids(&waiting.pull(json!({}))), [waits]);
 }

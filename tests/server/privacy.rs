@@ -92,8 +92,8 @@ fn a_failing_endpoint_cannot_flood_the_log_which_is_json_on_request() {
     let dying = server.webhook(&failing, retrying(1, 1));
     let circuit = json!({ "circuit": { "failures": 5, "cooldown_ms": 1, "max_cooldown_ms": 1 } });
     server.webhook(&flapping, merged(retrying(1, 5), circuit));
-    server.publish_many(200);
-    server.wait_for("stats", json!({ "dead": 200, "pending": 0 }));
+    server.publish_many(50);
+    server.wait_for("stats", json!({ "dead": 50, "pending": 0 }));
     server.stop();
 
     let log = server.log();

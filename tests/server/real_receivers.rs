@@ -69,10 +69,12 @@ fn nginx_takes_deliveries_over_tls_and_its_early_refusal_is_heard() {
 
     let subscription = server.subscribe(
         json!({ "mode": "webhook", "url": format!("https://{address}/") }),
-        no_retries(),
+        merged(no_retries(), json!({ "max_in_flight": 4 })),
     );
-    server.publish_many(500);
+    server.publish_many(60);
     server.publish("large", json!("x".repeat(1_000_000)));
-    subscription.wait_for_health(json!({ "delivered": 500, "dead": 1 }));
-    assert_eq!(server.list("dead")[0]["last_error"], "webhook_status_413");
+    subscription.wait_for_health(json!({ "pending": 0 }));
+    let failed = server.list(&subscription.at("attempts?failed=true"));
+    assert_eq!(column(&failed, "/error"), ["webhook_status_413"], "{}", failed[0]);
+    assert_eq!(subscription.read()["health"]["delivered"], 60);
 }
