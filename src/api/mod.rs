@@ -15,6 +15,7 @@
 //! ```
 
 mod answer;
+mod backup;
 mod body;
 mod call;
 mod consumers;
@@ -57,6 +58,7 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         dead::routes,
         workspaces::routes,
         keys::routes,
+        backup::routes,
         operations::routes,
     ];
     resources.iter().flat_map(|routes| routes()).collect()

@@ -160,6 +160,14 @@ impl Builder {
         self.set("database_url", url)
     }
 
+    /// The settings, for work on a store that outlasts the bus.
+    pub(super) fn lasting_settings(&self) -> Result<Settings> {
+        if self.temporary {
+            return Err(Error::Startup("data_dir: a temporary bus has no lasting store".into()));
+        }
+        self.refusal.clone().map_or_else(|| Ok(self.settings.clone()), Err)
+    }
+
     /// Opens the store and starts delivering.
     pub async fn open(self) -> Result<Bus> {
         let Self { mut settings, temporary, refusal } = self;

@@ -1,6 +1,7 @@
 //! The public handle, and the one door to the engine: every rule, limit and permission is here.
 
 mod access;
+mod backup;
 mod blocking;
 mod builder;
 #[cfg(feature = "server")]

@@ -5,6 +5,8 @@ macro_rules! examples {
     ($($arguments:literal),+ $(,)?) => { concat!("Examples:", $("\n  hookloft ", $arguments),+) };
 }
 
+mod admin_key;
+mod backup;
 mod client;
 mod completions;
 mod dead;
@@ -13,9 +15,11 @@ mod events;
 mod input;
 mod keys;
 mod listen;
+mod master_key;
 mod publish;
 mod receiver;
 mod request;
+mod restore;
 mod serve;
 mod signals;
 mod stats;
@@ -84,6 +88,17 @@ enum Command {
     /// Check a captured webhook's signature, and say why it fails
     Verify(verify::Verify),
 
+    /// Write a consistent copy of a running server to a file
+    Backup(backup::Backup),
+    /// Fill an empty data_dir or database from a backup
+    Restore(restore::Restore),
+    /// Replace the admin key
+    #[command(subcommand)]
+    AdminKey(admin_key::AdminKey),
+    /// Replace the key that encrypts the store
+    #[command(subcommand)]
+    MasterKey(master_key::MasterKey),
+
     /// Print a completion script for a shell
     Completions(completions::Completions),
 }
@@ -110,6 +125,11 @@ pub fn run() -> ExitCode {
         Command::Keys(Resource { action, remote }) => keys::run(action, &remote),
         Command::Stats(command) => command.run(),
         Command::Verify(command) => command.run(),
+
+        Command::Backup(command) => block_on(command.run()),
+        Command::Restore(command) => block_on(command.run()),
+        Command::AdminKey(command) => command.run(),
+        Command::MasterKey(command) => block_on(command.run()),
 
         Command::Completions(command) => command.run(),
     };

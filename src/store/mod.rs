@@ -9,6 +9,7 @@ mod embedded;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod queue;
+mod rotation;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +24,7 @@ pub(crate) use self::document::{Change, Document, DocumentId};
 pub(crate) use self::queue::{
     Delivery, Fate, Outcome, Pick, Queue, Signal, Taken, Tenure, Ticket, Want,
 };
+pub(crate) use self::rotation::rotate_master_key;
 use crate::error::Result;
 use crate::metrics::Metrics;
 use crate::model::{

@@ -6,7 +6,7 @@ mod file;
 mod item;
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -69,23 +69,25 @@ pub(crate) fn stream(store: Arc<dyn Store>) -> BoxStream<'static, Result<Bytes>>
     stream::unfold((receiver, Some(export)), next).boxed()
 }
 
-/// Writes a backup's bytes to a file that only its owner can read, and gives it the name `path`
-/// once it is whole, checked and durable. A file of that name is left alone.
-pub(crate) async fn save(
-    path: &Path,
-    bytes: impl Stream<Item = Result<Bytes>>,
-) -> Result<BackupSummary> {
-    if path.symlink_metadata().is_ok() {
-        return Err(refuse(path, "the file exists; choose another name, or remove it"));
+/// A backup on its way into a file that only its owner can read. Dropped, it leaves nothing.
+pub(crate) struct Unchecked {
+    file: NamedTempFile,
+    path: PathBuf,
+}
+
+impl Unchecked {
+    /// A file at `path` is left alone.
+    pub fn create(path: &Path) -> Result<Self> {
+        if path.symlink_metadata().is_ok() {
+            return Err(refuse(path, "the file exists; choose another name, or remove it"));
+        }
+        let file = NamedTempFile::new_in(folder_of(path)).map_err(|cause| refuse(path, cause))?;
+        Ok(Self { file, path: path.into() })
     }
-    let mut file = NamedTempFile::new_in(folder_of(path)).map_err(|cause| refuse(path, cause))?;
-    let mut bytes = std::pin::pin!(bytes);
-    while let Some(block) = bytes.next().await.transpose()? {
-        let write = move || Ok(file.write_all(&block).map(|()| file));
-        file = blocking(write).await?.map_err(|cause| refuse(path, cause))?;
-    }
-    let path = PathBuf::from(path);
-    blocking(move || {
+
+    /// Gives it its name, if it is whole and sound, and makes it durable.
+    pub fn keep(self) -> Result<BackupSummary> {
+        let Self { file, path } = self;
         let summary = check(Import::new(file.reopen(), &path)?, None)?;
         let keep = || {
             file.as_file().sync_all()?;
@@ -93,8 +95,30 @@ pub(crate) async fn save(
             sync_folder(folder_of(&path))
         };
         keep().map(|()| summary).map_err(|cause| refuse(&path, cause))
-    })
-    .await
+    }
+}
+
+impl Write for Unchecked {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+/// Writes a backup's bytes to a new file.
+pub(crate) async fn save(
+    path: &Path,
+    bytes: impl Stream<Item = Result<Bytes>>,
+) -> Result<BackupSummary> {
+    let (mut file, mut bytes) = (Unchecked::create(path)?, std::pin::pin!(bytes));
+    while let Some(block) = bytes.next().await.transpose()? {
+        let write = move || Ok(file.write_all(&block).map(|()| file));
+        file = blocking(write).await?.map_err(|cause| refuse(path, cause))?;
+    }
+    blocking(move || file.keep()).await
 }
 
 /// Fills the empty store that the settings name. After a failure it is still empty.

@@ -25,6 +25,14 @@ impl Folder {
         Self::lock(root, |folder| folder.check_format().and_then(|()| folder.prepare()))
     }
 
+    /// As [`Self::open`], but makes no store where there is none.
+    pub fn existing(root: &Path) -> Result<Self> {
+        if !root.join(FORMAT_FILE).exists() {
+            return Err(Error::Startup(format!("data_dir {}: it holds no store", root.display())));
+        }
+        Self::open(root)
+    }
+
     /// Takes an empty folder, which a start refuses until [`Self::finish_restore`].
     pub fn for_restore(root: &Path) -> Result<Self> {
         Self::lock(root, |folder| {

@@ -16,7 +16,7 @@ use super::folder::Folder;
 use crate::error::{Error, Result};
 use crate::files::write_atomically;
 use crate::model::WorkspaceNo;
-use crate::settings::MasterKey;
+use crate::settings::{MasterKey, Settings};
 use crate::store::backup::WrappedKey;
 use crate::store::cipher::{Cipher, Purpose};
 
@@ -125,18 +125,6 @@ impl Keyring {
         self.update(|keys| *keys = restored)
     }
 
-    /// Puts the keys under another master key. `switch` makes that the one that a start is given.
-    ///
-    /// While it runs there is a copy for each master key, so a crash at any point leaves a store
-    /// that opens, and that mends its other copy.
-    pub fn rotate(mut self, new: &MasterKey, switch: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.master = Cipher::new(new.bytes())?;
-        let file = self.wrap_ring(&self.ring.read())?;
-        write_atomically(&self.paths[0], &file).map_err(Error::storage)?;
-        switch()?;
-        write_atomically(&self.paths[1], &file).map_err(Error::storage)
-    }
-
     fn update(&self, change: impl FnOnce(&mut Vec<Option<[u8; 32]>>)) -> Result<()> {
         let _writing = self.writing.lock();
         let mut ring = self.ring.read().clone();
@@ -161,6 +149,32 @@ impl Keyring {
 
     fn unwrap_ring(&self, sealed: &[u8]) -> Option<Ring> {
         postcard::from_bytes(&Zeroizing::new(self.master.open(Purpose::Keyring, sealed)?)).ok()
+    }
+}
+
+/// The keyring of a store that nothing else can open meanwhile.
+pub(in crate::store) struct StoppedStore {
+    keyring: Keyring,
+    _lock: Folder,
+}
+
+impl StoppedStore {
+    pub fn open(settings: &Settings, master: &MasterKey) -> Result<Self> {
+        let folder = Folder::existing(&settings.data_dir)?;
+        Ok(Self { keyring: Keyring::open(&folder, master)?, _lock: folder })
+    }
+
+    /// Puts the keys under another master key. `switch` makes that the one that a start is given.
+    ///
+    /// While it runs there is a copy for each master key, so a crash at any point leaves a store
+    /// that opens, and that mends its other copy.
+    pub fn rotate(mut self, new: &MasterKey, switch: impl FnOnce() -> Result<()>) -> Result<()> {
+        let keyring = &mut self.keyring;
+        keyring.master = Cipher::new(new.bytes())?;
+        let file = keyring.wrap_ring(&keyring.ring.read())?;
+        write_atomically(&keyring.paths[0], &file).map_err(Error::storage)?;
+        switch()?;
+        write_atomically(&keyring.paths[1], &file).map_err(Error::storage)
     }
 }
 

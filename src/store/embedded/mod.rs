@@ -46,6 +46,7 @@ use self::health::Health;
 pub(super) use self::import::import;
 use self::inbox::{Request, Sealed};
 use self::keyring::Keyring;
+pub(super) use self::keyring::StoppedStore;
 use self::log::{Appender, Log};
 use self::queues::Backlog;
 use self::record::{Record, StoredDocument};
