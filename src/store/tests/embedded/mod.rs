@@ -1,6 +1,11 @@
 //! Faults of files, disks and clocks, which only the embedded store meets.
 
+mod clock;
 mod crashes;
+mod damage;
+mod failures;
+mod keys;
+mod retention;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -23,7 +28,36 @@ async fn rig(set: impl FnOnce(&mut Settings)) -> Rig {
     Rig::open(EMBEDDED, set).await.unwrap()
 }
 
+fn size(path: &Path) -> u64 {
+    files(path).iter().filter_map(|file| fs::metadata(file).ok()).map(|it| it.len()).sum()
+}
+
+fn edit(file: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(file).unwrap();
+    change(&mut bytes);
+    fs::write(file, bytes).unwrap();
+}
+
 impl Rig {
+    fn path(&self, name: &str) -> PathBuf {
+        self.data_dir().join(name)
+    }
+
+    fn segments(&self) -> Vec<PathBuf> {
+        files(&self.path("log"))
+    }
+
+    /// Closes the store, and leaves a start nothing but the log and the snapshot.
+    async fn lose_indexes(&self) {
+        self.store.close().await.unwrap();
+        INDEXES.iter().for_each(|name| fs::remove_dir_all(self.path(name)).unwrap());
+    }
+
+    /// Why the closed store does not start.
+    async fn refusal(&self) -> String {
+        super::rig::try_open(&self.place.settings).await.err().expect("it started").to_string()
+    }
+
     fn hooks(&self) -> Hooks {
         Hooks::of(self.data_dir())
     }
