@@ -3,6 +3,7 @@
 //! The history becomes the log. Everything else goes into the queues and their snapshot, just
 //! where it would be had retention dropped the records that it came from.
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::checkpoint::{self, checkpoint};
@@ -63,8 +64,9 @@ struct Importer {
     state: Mutex<State>,
     /// The latest time in the history so far. Segments are dated by it, so that they keep their age.
     time: Timestamp,
-    /// Counts the deliveries, to keep the order that they came in.
-    place: u64,
+    /// How many deliveries each subscription has had, to keep the order that they came in. It has
+    /// fewer than the log has bytes, so later places, which are positions, lie beyond these.
+    places: HashMap<SubscriptionId, u64>,
 }
 
 impl Importer {
@@ -80,7 +82,7 @@ impl Importer {
             history: History::open(&folder.history(), log)?,
             state: Mutex::default(),
             time: Timestamp::default(),
-            place: 0,
+            places: HashMap::default(),
         })
     }
 
@@ -162,10 +164,10 @@ impl Importer {
         if positions.len() != ids.len() {
             return Err(Error::storage("the backup has a delivery without its event").into());
         }
-        let state = self.state.get_mut();
+        let (state, place) = (self.state.get_mut(), self.places.entry(subscription).or_default());
         state.change_backlog(subscription, |backlog| {
             deliveries.iter().try_for_each(|saved| {
-                self.place += 1;
+                *place += 1;
                 let ticket = Ticket {
                     event: positions[ids.partition_point(|id| id.0 < saved.event)],
                     attempts: saved.attempts,
@@ -174,7 +176,7 @@ impl Importer {
                     since: Moment(saved.since),
                     timed: saved.timed,
                     key: saved.key,
-                    place: self.place,
+                    place: *place,
                 };
                 match saved.dead {
                     None => backlog.enqueue(&self.rows, ticket)?,
@@ -191,8 +193,7 @@ impl Importer {
 
     fn finish(mut self, folder: &Folder) -> Fallible<()> {
         self.appender.commit()?;
-        // Places are positions from here on, and must lie beyond those given out above.
-        self.appender.skip_to(self.place + 1);
+        self.appender.seal();
         self.appender.prepare_at(self.time.max(Timestamp::now()))?;
         let (state, end) = (self.state.get_mut(), self.appender.end());
         state.meta.position = end;

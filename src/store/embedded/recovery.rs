@@ -170,7 +170,9 @@ impl Recovery<'_> {
         };
         let first = segments.partition_point(|segment| segment.start <= from).saturating_sub(1);
         let mut replayed = 0u64;
-        for segment in &segments[first..] {
+        for (index, segment) in segments.iter().enumerate().skip(first) {
+            let next = segments.get(index + 1).map_or(end, |next| next.start);
+            self.check_length(segment, next)?;
             self.log.scan(segment, from, |found| {
                 let (offset, frame) = match found {
                     Found::Frame { offset, frame } => (offset, Some(frame)),
@@ -204,6 +206,17 @@ impl Recovery<'_> {
         }
         indexes.history.note([].into_iter(), end);
         self.state.lock().meta.position = end;
+        Ok(())
+    }
+
+    /// Notices a file that has lost its end, or is missing before the position `next`.
+    fn check_length(&self, segment: &Segment, next: Position) -> Fallible<()> {
+        let path = self.log.path(segment);
+        let length = path.metadata()?.len();
+        if segment.kind == Kind::Whole && segment.start + length < next {
+            report_damage(&path, length);
+            self.state.lock().has_gaps = true;
+        }
         Ok(())
     }
 

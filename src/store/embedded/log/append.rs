@@ -58,11 +58,6 @@ impl Appender {
         self.buffer.len() as u64
     }
 
-    /// Has the next segment begin now, and no earlier than at `position`.
-    pub fn skip_to(&mut self, position: Position) {
-        (self.active, self.end) = (None, self.end.max(position));
-    }
-
     /// The active segment's size, and when it was begun, if it holds any record.
     pub fn filled(&self) -> Option<(u64, Timestamp)> {
         let (segment, _) = self.active.as_ref()?;
