@@ -6,6 +6,8 @@ use std::path::Path;
 
 use tempfile::NamedTempFile;
 
+const STAGED_PREFIX: &str = ".hookloft-staged-";
+
 /// Makes or replaces a file that only its owner can read.
 pub(crate) fn write_atomically(path: impl AsRef<Path>, bytes: &[u8]) -> io::Result<()> {
     let path = path.as_ref();
@@ -40,10 +42,15 @@ pub(crate) fn create_parents(path: &Path) -> io::Result<()> {
 
 /// A synced file of mode 0600 beside `path`, which is removed unless it is persisted.
 fn staged(path: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
-    let mut file = NamedTempFile::new_in(folder_of(path))?;
+    let mut file = NamedTempFile::with_prefix_in(STAGED_PREFIX, folder_of(path))?;
     file.write_all(bytes)?;
     file.as_file().sync_all()?;
     Ok(file)
+}
+
+/// Whether it is a file on its way to its name, or one that a crash left so.
+pub(crate) fn is_staged(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(STAGED_PREFIX))
 }
 
 pub(crate) fn folder_of(path: &Path) -> &Path {

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
-use crate::files::{sync_folder, write_atomically};
+use crate::files::{is_staged, sync_folder, write_atomically};
 
 pub(super) const FORMAT: u32 = 1;
 const FORMAT_FILE: &str = "format";
@@ -120,6 +120,10 @@ impl Folder {
                 return Err(io::Error::other("it holds other files, and no `format` file"));
             }
             self.mark(&format!("{FORMAT_PREFIX}{FORMAT}\n"))?;
+        }
+        // A keyring that a crash left unnamed would keep the keys of workspaces erased later.
+        for path in self.contents()?.iter().filter(|path| is_staged(path)) {
+            fs::remove_file(path)?;
         }
         if !self.log().exists() {
             fs::create_dir(self.log())?;

@@ -45,7 +45,7 @@ async fn an_erased_workspace_cannot_be_read_even_with_the_master_key() {
     rig.publish(&kept, &[], [draft("\"a private payload\"")]).await;
     rig.store.close().await.unwrap();
     // As a crash leaves it, just before a new keyring takes its name.
-    fs::copy(rig.path("keyring"), rig.path(".tmpAb12Cd")).unwrap();
+    fs::copy(rig.path("keyring"), rig.path(".hookloft-staged-Ab12Cd")).unwrap();
     let before = Image::of(rig.data_dir());
     rig.reopen().await;
     rig.change(Change::Remove(erased.number, DocumentId::Workspace)).await;
