@@ -55,6 +55,11 @@ impl Clock {
         Self { origin: Instant::now(), steady_at_origin, skew_at_origin_ms: skew_ms }
     }
 
+    /// Has [`Self::cautious_unix_ms`] also ignore a step forward that came before the start.
+    pub fn after_leap(self, leap_ms: i64) -> Self {
+        Self { skew_at_origin_ms: self.skew_at_origin_ms + leap_ms, ..self }
+    }
+
     pub fn now(&self) -> Moment {
         Moment(millis(self.steady()))
     }

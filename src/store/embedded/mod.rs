@@ -29,6 +29,7 @@ mod retention;
 mod shared;
 mod snapshot;
 mod state;
+mod timeline;
 mod upkeep;
 mod writer;
 
@@ -114,7 +115,7 @@ impl Embedded {
             limits: Limits::of(settings),
             tending: Mutex::default(),
             exporting: Mutex::default(),
-            clock: Clock::start(meta.skew_ms),
+            clock: meta.timeline.resume(),
             runtime: Handle::current(),
             folder,
             keyring,

@@ -12,6 +12,7 @@ use super::log::Position;
 use super::queues::entry::{Entry, Stage};
 use super::queues::{Backlog, Rows};
 use super::record::{EventRecord, Record, Settled, StoredDocument};
+use super::timeline::Timeline;
 use crate::model::{ENGINE_PREFIX, EventId, SubscriptionId, WorkspaceNo};
 use crate::store::{DocumentId, Signal, Ticket};
 
@@ -24,7 +25,7 @@ pub(super) struct Meta {
     pub last_event: u128,
     /// The furthest that an id's time has been ahead of its event's, after a step of the clock.
     pub id_lead_ms: u64,
-    pub skew_ms: i64,
+    pub timeline: Timeline,
     pub next_workspace: WorkspaceNo,
 }
 
@@ -81,6 +82,7 @@ impl State {
             }
             Record::Remove { workspace, id } => self.remove(*workspace, *id),
             Record::Repair { subscription, action, events, now } => {
+                self.meta.timeline.reach(*now);
                 let mut changed = 0;
                 self.change_backlog(SubscriptionId(subscription.0), |backlog| {
                     // The record has more bytes than events, so these places are unique and rising.
@@ -92,7 +94,7 @@ impl State {
                 return Ok(changed);
             }
             Record::Key { .. } => {}
-            Record::Clock { skew_ms } => self.meta.skew_ms = *skew_ms,
+            Record::Clock { skew_ms } => self.meta.timeline.step_to(*skew_ms),
         }
         Ok(0)
     }
@@ -148,6 +150,7 @@ impl State {
         let lead = EventId(event.id.0).time().unix_ms().saturating_sub(event.unix_ms);
         self.meta.id_lead_ms = self.meta.id_lead_ms.max(lead);
         self.meta.last_event = self.meta.last_event.max(event.id.0);
+        self.meta.timeline.reach_wall_time(event.unix_ms);
         let published = u64::from(!event.event_type.starts_with(ENGINE_PREFIX));
         self.count(event.workspace, Totals { published, ..Totals::default() });
         let ticket = Ticket {

@@ -118,6 +118,7 @@ impl Upkeep {
 
     /// Returns the position that sled now reflects.
     pub fn checkpoint(&mut self, indexes: &Indexes) -> Fallible<Position> {
+        self.shared.state.lock().meta.timeline.reach(self.shared.clock.now());
         let is_sound = || self.shared.indexes_now().is_ok();
         let meta = checkpoint(&self.shared.state, &indexes.rows, &self.shared.keyring, is_sound);
         let position = meta.inspect_err(|fault| self.shared.plan_reload(fault))?.position;

@@ -69,15 +69,13 @@ impl Writer {
             }
         };
         let mut commit = Commit::begin(shared, &indexes, &mut self.appender);
-        if is_tick {
-            let (skew_ms, stored) = (shared.clock.skew_ms(), shared.state.lock().meta.skew_ms);
-            let has_stepped = skew_ms.abs_diff(stored) > CLOCK_STEP_MS;
-            if has_stepped || shared.health.write_error().is_some() {
-                commit.stage(
-                    Record::Clock { skew_ms: if has_stepped { skew_ms } else { stored } },
-                    false,
-                );
-            }
+        // In the very commit that first depends on it, since any may be the last.
+        let (skew_ms, stored) = (shared.clock.skew_ms(), shared.state.lock().meta.timeline.skew_ms);
+        if skew_ms.abs_diff(stored) > CLOCK_STEP_MS {
+            shared.state.lock().meta.timeline.reach(shared.clock.now());
+            commit.stage(Record::Clock { skew_ms }, false);
+        } else if is_tick && shared.health.write_error().is_some() {
+            commit.stage(Record::Clock { skew_ms: stored }, false);
         }
         for settled in self.unwritten.drain(..) {
             commit.stage(Record::Settled(settled), false);

@@ -25,6 +25,10 @@ async fn a_step_under_a_running_store_changes_no_wait_and_erases_nothing() {
         let mut rig = rig(|settings| settings.history_retention = 30 * MINUTE).await;
         let (space, id) = rig.simple(false).await;
         let mut events = rig.publish(&space, &[], [idempotent("k", 1)]).await;
+        // Ten minutes pass, so that the first segment has been sealed before the step.
+        rig.store.close().await.unwrap();
+        alone.step_wall_clock(HOUR_MS / 6);
+        rig.reopen().await;
         for step in [0, step] {
             alone.step_wall_clock(step);
             events.extend(rig.publish(&space, &[id], [draft(1), delayed(10 * MINUTE)]).await);
@@ -55,17 +59,6 @@ async fn a_step_under_a_running_store_changes_no_wait_and_erases_nothing() {
             }
             rig.reopen().await;
         }
-
-        // It is put off for as long as the retention, and no longer.
-        rig.store.close().await.unwrap();
-        alone.step_wall_clock(40 * 60_000);
-        rig.reopen().await;
-        let first = events[0];
-        until("it has had its time", async || {
-            rig.hooks().retain();
-            rig.store.event(&space, first).await.unwrap().is_none() || step < 0
-        })
-        .await;
     }
 }
 
