@@ -7,6 +7,7 @@
 mod support;
 
 mod access;
+mod backups;
 mod circuit;
 mod clock;
 mod common;
