@@ -29,9 +29,11 @@ impl MasterKey {
     pub async fn run(self) -> Outcome {
         let Self::Rotate { new_key_file, settings } = self;
         let settings = settings.load()?;
-        if settings.master_key.is_some() && new_key_file.is_none() {
+        if (settings.master_key.is_some() || settings.database_url.is_some())
+            && new_key_file.is_none()
+        {
             return Err(
-                "the key comes from the master_key setting; pass --new-key-file FILE".into()
+                "with the master_key or database_url setting, pass --new-key-file FILE".into()
             );
         }
         let old_key_file = rotate_master_key(&settings, new_key_file.as_deref()).await?;

@@ -42,7 +42,7 @@ macro_rules! suite {
             contract::repairs::{a_delivery_tells_its_state, a_replay_starts_afresh_at_the_tail,
                 letters_are_chosen_by_time_and_limit, a_resend_leaves_the_pending_alone};
             contract::backups::{one_taken_under_load_is_consistent, a_bad_restore_changes_nothing,
-                it_holds_no_secret_and_is_private};
+                it_holds_no_secret_and_is_private, it_outlives_a_rotation};
             model::{agrees_with_the_model}
         );
     };

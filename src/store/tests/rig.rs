@@ -96,13 +96,17 @@ impl Rig {
 
     /// A new store, from a backup of this one.
     pub async fn restored(&self) -> Self {
+        self.restored_on(self.backend).await
+    }
+
+    pub async fn restored_on(&self, backend: Backend) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("backup");
         let saved = patiently(|| backup::save(&file, backup::stream(self.store.clone()))).await;
-        let mut place = new_place(self.backend).await.unwrap();
+        let mut place = new_place(backend).await.unwrap();
         place.settings.history_retention = self.place.settings.history_retention;
         assert_eq!(backup::restore(&place.settings, &file).await, Ok(saved));
-        Self::at(self.backend, place).await
+        Self::at(backend, place).await
     }
 
     pub async fn workspace(&self) -> Space {

@@ -115,3 +115,22 @@ pub async fn it_holds_no_secret_and_is_private(rig: Rig) {
     let again = backup::save(&file, backup::stream(rig.store.clone())).await;
     assert!(again.unwrap_err().to_string().contains("exists"));
 }
+
+pub async fn it_outlives_a_rotation(mut rig: Rig) {
+    let space = rig.workspace().await;
+    let events = rig.publish(&space, &[], drafts(2)).await;
+    let folder = tempfile::tempdir().unwrap();
+    let (file, key) = (folder.path().join("backup"), folder.path().join("key"));
+    backup::save(&file, backup::stream(rig.store.clone())).await.unwrap();
+    assert!(rotate_master_key(&rig.place.settings, Some(&key)).await.is_err());
+    rig.store.close().await.unwrap();
+    rotate_master_key(&rig.place.settings, Some(&key)).await.unwrap();
+    assert!(try_open(&rig.place.settings).await.is_err());
+    (rig.place.settings.master_key, rig.place.settings.master_key_file) = (None, Some(key));
+    rig.reopen().await;
+    assert_eq!(rig.history_ids(&space).await, events);
+
+    let place = new_place(rig.backend).await.unwrap();
+    backup::restore(&place.settings, &file).await.unwrap();
+    assert_eq!(Rig::at(rig.backend, place).await.history_ids(&space).await, events);
+}

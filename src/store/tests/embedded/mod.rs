@@ -15,7 +15,7 @@ use super::{Backend, Place};
 use crate::settings::Settings;
 use crate::store::embedded::hooks::Hooks;
 
-const EMBEDDED: Backend = || Box::pin(place());
+pub const EMBEDDED: Backend = || Box::pin(place());
 const INDEXES: [&str; 2] = ["queues", "history"];
 
 pub async fn place() -> Option<Place> {

@@ -114,7 +114,9 @@ impl Run<'_> {
             189..195 => self.publish_into_a_power_cut(space).await,
             195..199 => self.settle_into_a_power_cut(at).await,
             _ => {
-                self.rig = self.rig.restored().await;
+                // By way of the embedded store, so that each kind restores the other's backup.
+                let between = self.rig.restored_on(super::embedded::EMBEDDED).await;
+                self.rig = between.restored_on(self.rig.backend).await;
                 self.restart().await;
             }
         }
