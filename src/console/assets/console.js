@@ -165,7 +165,8 @@ function settleAddress(main) {
 
 /** Opens and focuses the field that a link names. */
 function revealField() {
-  const field = location.hash.startsWith("#field-") && document.getElementById(location.hash.slice(1));
+  const field =
+    location.hash.startsWith("#field-") && document.getElementById(location.hash.slice(1));
   if (!field) return;
   field.closest("details")?.setAttribute("open", "");
   field.focus();
