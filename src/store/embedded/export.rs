@@ -30,8 +30,12 @@ pub(super) fn export(shared: &std::sync::Arc<Shared>, out: Export) -> Fallible<(
         return Err(Error::LimitReached("another backup is being taken".into()).into());
     };
     let tending = shared.tending.lock();
-    let indexes = shared.indexes_now()?;
-    let position = Upkeep::new(shared.clone()).checkpoint(&indexes)?;
+    let mut upkeep = Upkeep::new(shared.clone());
+    // After a checkpoint has failed, another would leave out the changes that it had taken.
+    let indexes = upkeep.usable().ok_or_else(|| {
+        Error::storage("the queues are being loaded again, or the disk has no room for a snapshot")
+    })?;
+    let position = upkeep.checkpoint(&indexes)?;
     snapshot::write(&shared.folder, &indexes.rows, position)?;
     // Keys are destroyed only by a checkpoint, so each workspace of the snapshot has its own.
     let (rows, keys) = (File::open(shared.folder.snapshot())?, shared.keyring.wrapped()?);

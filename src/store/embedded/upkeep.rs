@@ -79,7 +79,7 @@ impl Upkeep {
     }
 
     /// The indexes, unless they are waiting to be loaded again or have no room to grow.
-    fn usable(&self) -> Option<Arc<Indexes>> {
+    pub fn usable(&self) -> Option<Arc<Indexes>> {
         let loaded = self.shared.loaded.lock();
         loaded
             .indexes

@@ -8,7 +8,7 @@ use super::rig;
 use crate::error::Error;
 use crate::store::embedded::hooks::disk::{Condition, Disk};
 use crate::store::tests::rig::*;
-use crate::store::{Fate, backup};
+use crate::store::{Change, DocumentId, Fate, backup};
 
 #[tokio::test]
 async fn a_failing_disk_refuses_writes_keeps_outcomes_and_recovers() {
@@ -113,4 +113,20 @@ async fn upkeep_under_load_loses_repeats_and_reorders_nothing() {
     let ((), published, sent) = tokio::join!(back_up, publish, consume);
     upkeep.await.unwrap();
     assert!(sorted(sent) == published);
+}
+
+#[tokio::test]
+async fn no_backup_is_taken_from_a_checkpoint_that_failed() {
+    let rig = rig(|_| {}).await;
+    let ((space, id), erased) = (rig.simple(false).await, rig.workspace().await);
+    let events = rig.publish(&space, &[id], drafts(3)).await;
+    // A checkpoint that passes an erasure writes the keyring, which now it cannot.
+    std::fs::remove_file(rig.path("keyring")).unwrap();
+    std::fs::create_dir(rig.path("keyring")).unwrap();
+    rig.change(Change::Remove(erased.number, DocumentId::Workspace)).await;
+    rig.hooks().checkpoint();
+    rig.hooks().between_steps(|| std::fs::remove_dir(rig.path("keyring")).unwrap());
+    for rig in [&rig.restored().await, &rig] {
+        assert_eq!(rig.drain(&space, id, Fate::Delivered).await, events);
+    }
 }
