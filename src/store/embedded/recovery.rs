@@ -267,7 +267,7 @@ impl Recovery<'_> {
         })?;
         if torn {
             let (file, offset) = (self.log.path(last), end - last.start);
-            tracing::debug!(file = %file.display(), offset, "the log ends here; the rest is cut off");
+            tracing::warn!(file = %file.display(), offset, "the log's last commit is torn or damaged, and is cut off here");
         }
         // A process that was killed between its write and its sync left bytes that are about to count.
         std::fs::File::open(self.log.path(last))?.sync_data()?;

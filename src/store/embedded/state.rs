@@ -151,6 +151,8 @@ impl State {
         self.meta.id_lead_ms = self.meta.id_lead_ms.max(lead);
         self.meta.last_event = self.meta.last_event.max(event.id.0);
         self.meta.timeline.reach_wall_time(event.unix_ms);
+        // Were its workspace's record lost, a new workspace must not inherit the number and the events.
+        self.meta.next_workspace = self.meta.next_workspace.max(WorkspaceNo(event.workspace.0 + 1));
         let published = u64::from(!event.event_type.starts_with(ENGINE_PREFIX));
         self.count(event.workspace, Totals { published, ..Totals::default() });
         let ticket = Ticket {

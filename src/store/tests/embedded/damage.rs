@@ -167,3 +167,15 @@ async fn an_unfinished_restore_does_not_start_and_can_be_run_again() {
     fs::remove_file(rig.path("snapshot")).unwrap();
     assert!(rig.refusal().await.contains("restore a backup"));
 }
+
+#[tokio::test]
+async fn a_workspace_whose_record_is_lost_leaves_its_events_to_no_other() {
+    let mut rig = rig(|_| {}).await;
+    let space = rig.workspace().await;
+    rig.publish(&space, &[], drafts(1)).await;
+    rig.lose_indexes().await;
+    edit(&rig.segments()[0], |bytes| bytes[60] ^= 1);
+    rig.reopen().await;
+    assert!(rig.documents.lock().is_empty());
+    assert!(rig.history(&rig.workspace().await).await.is_empty());
+}
