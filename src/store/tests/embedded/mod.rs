@@ -4,6 +4,7 @@ mod clock;
 mod crashes;
 mod damage;
 mod failures;
+mod fixture;
 mod keys;
 mod retention;
 
