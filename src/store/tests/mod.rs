@@ -6,6 +6,7 @@ mod model;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod rig;
+mod samples;
 
 use std::any::Any;
 

@@ -31,8 +31,8 @@ async fn after_retention_a_rebuild_sends_nothing_again_and_keeps_the_keys() {
     rig.drain(&space, id, Fate::Delivered).await;
     until("the history is gone", async || rig.history_ids(&space).await == old).await;
     until("the log is small", async || size(&rig.path("log")) < 2000).await;
-    let (documents, totals) =
-        (rig.documents.lock().clone(), rig.store.totals(vec![space.number]).await);
+    let documents = rig.documents.lock().clone();
+    let totals = rig.store.totals(vec![space.number]).await;
 
     rig.lose_indexes().await;
     rig.reopen().await;
