@@ -1,10 +1,9 @@
 //! Opening a bus with settings.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-
-use parking_lot::Mutex;
 
 use super::{Bus, Shared};
 use crate::engine::Running;
@@ -184,12 +183,17 @@ impl Builder {
             }
         }
         let admin_key = settings.admin_key.as_ref().map(|key| KeyHash::of(key.expose()));
+        let closed = Arc::new(AtomicBool::new(false));
+        let closing = closed.clone();
+        let afterwards = move || {
+            closing.store(true, Ordering::Relaxed);
+            drop(scratch);
+        };
         Ok(Bus(Arc::new(Shared {
-            running: Running::start(settings).await?,
-            scratch: Mutex::new(scratch),
+            running: Running::start(settings, afterwards).await?,
             admin_key: admin_key.map(OnceLock::from).unwrap_or_default(),
             admin_source: "admin".into(),
-            closed: false.into(),
+            closed,
         })))
     }
 }

@@ -37,9 +37,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
 use serde::Serialize;
-use tempfile::TempDir;
 
 pub use self::access::{Caller, Identity, Role, Workspace};
 pub use self::blocking::{BlockingBus, block_on};
@@ -77,12 +75,10 @@ pub struct Bus(Arc<Shared>);
 
 struct Shared {
     running: Running,
-    /// After `running`, so that the engine has stopped when the folder goes.
-    scratch: Mutex<Option<TempDir>>,
     admin_key: OnceLock<KeyHash>,
     /// The `source` of events that no workspace's key published.
     admin_source: Arc<str>,
-    closed: AtomicBool,
+    closed: Arc<AtomicBool>,
 }
 
 impl Bus {
@@ -176,10 +172,7 @@ impl Bus {
     ///
     /// Handlers may still publish meanwhile. Afterwards, every call is [`Error::ShutDown`].
     pub async fn shutdown(&self) -> Result<()> {
-        let result = self.0.running.shutdown().await;
-        self.0.closed.store(true, Ordering::Relaxed);
-        drop(self.0.scratch.lock().take());
-        result
+        self.0.running.shutdown().await
     }
 
     fn engine(&self) -> Result<&Arc<Engine>> {

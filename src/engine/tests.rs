@@ -85,7 +85,7 @@ async fn an_actor_that_panics_is_rebuilt_from_the_store_and_loses_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let settings =
         Settings { data_dir: folder.path().join("data"), min_free_disk: 0, ..Settings::default() };
-    let running = Running::start(settings).await.unwrap();
+    let running = Running::start(settings, || ()).await.unwrap();
     let engine = &running.engine;
     let (victim, neighbour) = (subscribe(engine).await, subscribe(engine).await);
     let mut waiting = publish(engine, 10).await;

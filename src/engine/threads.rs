@@ -35,13 +35,22 @@ pub(crate) struct Running {
 
 impl Running {
     /// Opens the store and starts delivering. The future runs under any executor.
-    pub async fn start(settings: Settings) -> Result<Self> {
+    ///
+    /// `afterwards` runs once the engine has stopped, whether or not anyone waits for that.
+    pub async fn start(
+        settings: Settings,
+        afterwards: impl FnOnce() + Send + 'static,
+    ) -> Result<Self> {
         let (ready, started) = oneshot::channel();
         let (stop, stop_asked) = oneshot::channel();
         let (report, stopped) = watch::channel(None);
         let thread = thread::Builder::new()
             .name("hookloft-engine".into())
-            .spawn(move || drop(report.send(Some(run(settings, ready, stop_asked)))))
+            .spawn(move || {
+                let result = run(settings, ready, stop_asked);
+                afterwards();
+                drop(report.send(Some(result)));
+            })
             .map_err(startup)?;
         match started.await {
             Ok(engine) => {
