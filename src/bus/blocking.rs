@@ -98,8 +98,12 @@ impl BlockingBus {
         let runtime = runtime::Builder::new_current_thread().thread_name("hookloft-call").build();
         let runtime = runtime.map_err(|_| Error::Overloaded)?;
         let handle = runtime.handle().clone();
+        let engine = self.0.caller.bus.0.running.id;
         let pool = Arc::new(Pool {
-            handler,
+            handler: move |event| {
+                engine.claim_thread();
+                handler(event)
+            },
             turns: Arc::new(Semaphore::new(HANDLER_THREADS)),
             _threads: Threads(Some(runtime)),
         });

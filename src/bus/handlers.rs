@@ -87,7 +87,11 @@ impl Workspace {
         F: Fn(Event) -> Fut + Send + 'static,
         Fut: Future<Output = Result<(), HandlerError>> + Send + 'static,
     {
-        let function: HandlerFn = Box::new(move |event| handler(event).map_err(explain).boxed());
+        let engine = self.caller.bus.0.running.id;
+        let function: HandlerFn = Box::new(move |event| {
+            engine.claim_thread();
+            handler(event).map_err(explain).boxed()
+        });
         let visit = self.enter_current(&[Permission::SubscriptionsWrite]).await?;
         let id = visit.declare_handler(name, options).await?;
         visit.engine.attach_handler(&*visit.live(id)?, runtime, function)?;

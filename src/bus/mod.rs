@@ -171,6 +171,7 @@ impl Bus {
     /// Gives attempts under way `shutdown_grace` to end, and frees the folder.
     ///
     /// Handlers may still publish meanwhile. Afterwards, every call is [`Error::ShutDown`].
+    /// From one of this bus's own handlers it only begins the stop, which waits for that handler.
     pub async fn shutdown(&self) -> Result<()> {
         self.0.running.shutdown().await
     }

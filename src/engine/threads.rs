@@ -1,5 +1,6 @@
 //! The engine's own threads, from start to stop. actix needs a `System`, and callers may have none.
 
+use std::cell::Cell;
 use std::num::NonZero;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -24,9 +25,30 @@ const READ_THREADS: usize = 8;
 /// How long a stop waits for a handler that is blocking its thread.
 const HANDLER_EXIT: Duration = Duration::from_secs(1);
 
+thread_local! {
+    static HANDLER_OF: Cell<Option<EngineId>> = const { Cell::new(None) };
+}
+
+/// Tells the engines in a process apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct EngineId(u64);
+
+impl EngineId {
+    /// Notes that this thread calls one of the engine's handlers. A stop waits for such a thread,
+    /// so the thread must not wait for the stop.
+    pub fn claim_thread(self) {
+        HANDLER_OF.set(Some(self));
+    }
+
+    fn has_claimed_thread(self) -> bool {
+        HANDLER_OF.get() == Some(self)
+    }
+}
+
 /// Owns a running engine. Dropping it stops the engine at once; nothing accepted is lost.
 pub(crate) struct Running {
     pub engine: Arc<Engine>,
+    pub id: EngineId,
     /// Takes the grace that attempts under way get.
     stop: Mutex<Option<oneshot::Sender<Duration>>>,
     stopped: watch::Receiver<Option<Result<()>>>,
@@ -54,7 +76,8 @@ impl Running {
             .map_err(startup)?;
         match started.await {
             Ok(engine) => {
-                Ok(Self { engine, stop: Mutex::new(Some(stop)), stopped, thread: Some(thread) })
+                let (id, stop) = (EngineId(rand::random()), Mutex::new(Some(stop)));
+                Ok(Self { engine, id, stop, stopped, thread: Some(thread) })
             }
             Err(_) => Err(result_of(stopped).await.err().unwrap_or(Error::ShutDown)),
         }
@@ -63,6 +86,9 @@ impl Running {
     /// Gives attempts under way `shutdown_grace` to end, and then frees the store.
     pub async fn shutdown(&self) -> Result<()> {
         self.ask_to_stop(self.engine.settings.shutdown_grace);
+        if self.id.has_claimed_thread() {
+            return Ok(());
+        }
         result_of(self.stopped.clone()).await
     }
 
@@ -76,6 +102,10 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
+        // A graceful stop is under way, and waits for the very call that is dropping this.
+        if self.id.has_claimed_thread() && self.stop.get_mut().is_none() {
+            return;
+        }
         self.ask_to_stop(Duration::ZERO);
         if let Some(thread) =
             self.thread.take().filter(|it| it.thread().id() != thread::current().id())
