@@ -80,9 +80,23 @@ pub(super) fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     }
 }
 
+/// Why a text is not JSON. serde says only "expected value" of the commonest causes.
+pub(crate) fn syntax_fault(text: &str, error: &serde_json::Error) -> String {
+    let line = text.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+    let opens = |words: &[&str]| words.iter().any(|word| rest.starts_with(word));
+    match text.trim_ascii() {
+        "" => "it is empty".into(),
+        _ if opens(&["NaN", "Infinity"]) => format!("{error}; JSON has no NaN or Infinity"),
+        _ if opens(&["//", "/*", "#"]) => format!("{error}; JSON has no comments"),
+        _ if opens(&["'", "“"]) => format!("{error}; JSON takes only straight double quotes"),
+        _ => error.to_string(),
+    }
+}
+
 fn explain<'a, T: Deserialize<'a>>(text: &'a str, error: &serde_json::Error) -> Error {
     if let Err(error) = serde_json::from_str::<IgnoredAny>(text) {
-        return Error::InvalidJson(format!("the body is not JSON: {error}"));
+        return Error::InvalidJson(format!("the body is not JSON: {}", syntax_fault(text, &error)));
     }
     let tracked = serde_path_to_error::deserialize::<_, Object<T>>(
         &mut serde_json::Deserializer::from_str(text),

@@ -42,6 +42,7 @@ use actix_web::dev::{AppService, HttpServiceFactory, ResourceDef, ServiceRequest
 use actix_web::guard::{self, Guard};
 
 pub(crate) use self::fault::{no_such_route, status_of};
+pub(crate) use self::input::syntax_fault;
 pub use self::peer::watch_connection;
 use self::route::{Route, Segments};
 use crate::bus::Bus;

@@ -35,6 +35,21 @@ fn one_event_with_its_keys() {
 }
 
 #[test]
+fn common_ways_of_not_being_json_are_named() {
+    let server = Server::start();
+    for (event, cause) in [
+        (r#"{"type":"é","data":-Infinity}"#, "no NaN or Infinity"),
+        (r#"{"type":"a", /* why */ "data":1}"#, "no comments"),
+        ("{'type':'a','data':1}", "double quotes"),
+    ] {
+        publish_file(&server, event, "").fails(&[cause]);
+        let answer = server.send("POST", "events", format!("\r\n{event}")).text();
+        assert!(answer.contains(cause), "{answer}");
+    }
+    assert!(server.send("POST", "events", "").text().contains("it is empty"));
+}
+
+#[test]
 fn a_long_file_goes_in_order() {
     let server = Server::start();
     assert_eq!(publish_file(&server, lines(0..4321), "").ok(), "Published 4321 events.\n");
@@ -95,7 +110,7 @@ fn a_file_of_another_shape_is_refused_with_the_cause() {
 #[test]
 fn a_bad_line_is_named_and_exactly_the_lines_before_it_are_published() {
     for (bad, cause) in [
-        (r#"{"type":"a","data":tru}"#, "not JSON"),
+        (r#"{"type":"a","data":NaN}"#, "at column 20; JSON has no NaN"),
         (r#"{"type":"a b","data":1}"#, "type: "),
         (r#"{"type":"a","data":1,"idempotency_key":"k"}"#, "already used"),
         // The server finds the later fault first.

@@ -5,6 +5,7 @@ use std::io::{BufRead, Read};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::api::syntax_fault;
 use crate::bus::limits::DATA_BYTES;
 
 /// The largest payload, with ample room for the fields around it.
@@ -76,7 +77,10 @@ fn check(line: &[u8]) -> Result<bool, String> {
                     or pretty-printed, which `jq -c .` converts"
                 .into();
         }
-        format!("not JSON: {}", error.to_string().replace(" at line 1 column ", " at column "))
+        format!(
+            "not JSON: {}",
+            syntax_fault(text, &error).replace(" at line 1 column ", " at column ")
+        )
     })?;
     json.end().map_err(|error| {
         let column = error.column();
