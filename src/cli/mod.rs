@@ -93,10 +93,10 @@ enum Command {
     /// Fill an empty data_dir or database from a backup
     Restore(restore::Restore),
     /// Replace the admin key
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples!("admin-key reset"))]
     AdminKey(admin_key::AdminKey),
     /// Replace the key that encrypts the store
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples!("master-key rotate"))]
     MasterKey(master_key::MasterKey),
 
     /// Print a completion script for a shell

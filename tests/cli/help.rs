@@ -10,7 +10,11 @@ fn output_of(arguments: &[&str]) -> String {
 /// Checks a command and those below it, and counts them.
 fn check_help(path: &[&str]) -> usize {
     let help = output_of(&[path, &["--help"]].concat());
-    assert!(help.contains("Examples:\n") && !help.contains("hunter2"), "{path:?}: {help}");
+    let (_, examples) = help.split_once("Example").unwrap_or_default();
+    assert!(
+        examples.contains(&format!("hookloft {}", path.join(" "))) && !help.contains("hunter2"),
+        "{path:?}: {help}"
+    );
     let table = help.lines().skip_while(|line| *line != "Commands:").skip(1);
     let rows = table.take_while(|line| !line.is_empty()).filter(|line| !line.starts_with("   "));
     let names = rows.filter_map(|row| row.split_whitespace().next()).filter(|name| *name != "help");
