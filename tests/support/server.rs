@@ -12,7 +12,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use tempfile::TempDir;
 
-use super::{Api, Postgres, Process, poll};
+use super::{Api, Database, Postgres, Process, poll};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_hookloft");
 
@@ -172,6 +172,11 @@ impl Server {
     #[track_caller]
     pub fn start_again(&mut self) {
         assert!(self.process.is_none(), "the server is still running");
+        // The only node of its database need not wait out the leases of its last life.
+        for database in self.setup().kept.iter().filter_map(|it| it.downcast_ref::<Database>()) {
+            database
+                .sql("DO $$ BEGIN DELETE FROM nodes; EXCEPTION WHEN undefined_table THEN END $$");
+        }
         let data_dir = self.setup().data_dir();
         let _ = fs::remove_file(data_dir.join("address"));
         self.process = Some(self.setup().spawn(&self.log_file()));

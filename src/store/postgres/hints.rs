@@ -63,8 +63,7 @@ pub(super) async fn run(node: Arc<Node>) {
     let mut outage = node.outage.subscribe();
     loop {
         let _ = outage.wait_for(Option::is_none).await;
-        let connect =
-            timeout(address.connect_patience(), address.config.connect(address.tls.clone()));
+        let connect = timeout(address.connect_patience(), address.connect());
         if let Ok(Ok((client, mut connection))) = connect.await {
             let listen = async {
                 while let Some(Ok(message)) = poll_fn(|task| connection.poll_message(task)).await {

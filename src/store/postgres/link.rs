@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
-use super::url::Address;
+use super::address::Address;
 use crate::error::{Error, Result};
 
 /// Every statement is written for one plan, by index, whatever size its tables have at the time.
@@ -59,7 +59,8 @@ fn silent() -> Error {
 
 impl Link {
     pub fn new(address: &Address, size: usize, patience: Duration, outage: Outage) -> Result<Self> {
-        let manager = Manager::new(address.config.clone(), address.tls.clone());
+        let manager =
+            Manager::from_connect(Default::default(), address.clone(), Default::default());
         Ok(Self {
             pool: Pool::builder(manager).max_size(size).build().map_err(Error::storage)?,
             connect_patience: address.connect_patience(),

@@ -5,6 +5,7 @@
 //! read their queues through a [`feed`]. It learns what other nodes have done from its [`poll`],
 //! which [`hints`] bring forward, and reaches them by [`mail`]. [`upkeep`] drops old history.
 
+mod address;
 mod backlog;
 mod catalog;
 mod changes;
@@ -41,6 +42,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
+use self::address::Address;
 use self::cluster::Member;
 use self::hints::Hints;
 pub(super) use self::import::import;
@@ -49,7 +51,6 @@ use self::link::{LONG_PATIENCE, Link};
 use self::node::{Links, Node};
 pub(super) use self::offline::rewrap;
 use self::publisher::Publisher;
-use self::url::Address;
 use super::backup::Export;
 use super::cipher::Cipher;
 use super::{

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 
+use super::address::Address;
 use super::backlog::Backlogs;
 use super::catalog::Catalog;
 use super::hints::Hints;
@@ -15,7 +16,6 @@ use super::mail::Mailbox;
 use super::poll::Poller;
 use super::recent::Recent;
 use super::settler::Outbox;
-use super::url::Address;
 use crate::error::{Error, Result};
 use crate::metrics::Metrics;
 use crate::policy::Clock;

@@ -2,8 +2,8 @@
 
 use zeroize::Zeroizing;
 
+use super::address::Address;
 use super::link::{LONG_PATIENCE, Link, Session};
-use super::url::Address;
 use super::{at_start, schema};
 use crate::error::{Error, Result};
 use crate::policy::Clock;

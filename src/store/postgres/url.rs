@@ -3,26 +3,20 @@
 use std::error::Error as _;
 use std::fmt::Display;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{SslMode, TargetSessionAttrs};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::address::Address;
 use super::tls::{Checks, Tls};
 use crate::error::{Error, Result};
 
 /// For each of the URL's hosts.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const KEEPALIVE: Duration = Duration::from_secs(10);
-
-/// Where the database is, and how to trust it.
-#[derive(Clone)]
-pub(super) struct Address {
-    pub config: Config,
-    pub tls: MakeRustlsConnect,
-}
 
 pub(super) fn refused(cause: impl Display) -> Error {
     Error::Startup(format!("database_url: {cause}"))
@@ -37,7 +31,8 @@ impl Address {
         if url.matches('@').count() > 1 {
             return Err(refused("it holds more than one @; write the others as %40"));
         }
-        let (login, rest) = url.split_at(url.find('@').unwrap_or(0));
+        let login_end = url.find('@').or(url.find("//").map(|at| at + 1)).unwrap_or(0);
+        let (login, rest) = url.split_at(login_end + 1);
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (mut tls, mut mode, mut others) = (Tls::default(), None, Vec::new());
         for option in query.split('&').filter(|option| !option.is_empty()) {
@@ -51,32 +46,32 @@ impl Address {
                 _ => others.push(option),
             }
         }
-        let mut config: Config = format!("{login}{place}?{}", others.join("&")).parse().map_err(
-            |error: tokio_postgres::Error| error.source().map_or_else(|| refused(&error), refused),
-        )?;
-        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-            return Err(refused("it names no host"));
-        }
         let (mode, checks) = read_mode(mode, &tls)?;
-        let idle = config.get_keepalives_idle().min(KEEPALIVE);
-        config.ssl_mode(mode).keepalives_idle(idle);
-        if config.get_connect_timeout().is_none() {
-            config.connect_timeout(CONNECT_TIMEOUT);
-        }
-        if config.get_application_name().is_none() {
-            config.application_name("hookloft");
-        }
-        // Of several hosts, only the primary is of use.
-        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
-        Ok(Self { config, tls: tls.connector(checks)? })
+        let (hosts, path) = place.split_at(place.find('/').unwrap_or(place.len()));
+        let configure =
+            |host| configure(&format!("{login}{host}{path}?{}", others.join("&")), mode);
+        let hosts: Arc<[_]> = hosts.split(',').map(configure).collect::<Result<_>>()?;
+        let patience = *hosts[0].get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT);
+        Ok(Self { hosts, tls: tls.connector(checks)?, patience, last_good: Arc::default() })
     }
+}
 
-    /// Long enough to try every host.
-    pub fn connect_patience(&self) -> Duration {
-        let hosts = self.config.get_hosts().len().max(self.config.get_hostaddrs().len());
-        let each = self.config.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT);
-        each.saturating_mul(hosts as u32 + 1)
+fn configure(url: &str, mode: SslMode) -> Result<Config> {
+    let explain =
+        |error: tokio_postgres::Error| error.source().map_or_else(|| refused(&error), refused);
+    let mut config: Config = url.parse().map_err(explain)?;
+    if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
+        return Err(refused("it names no host"));
     }
+    let idle = config.get_keepalives_idle().min(KEEPALIVE);
+    let patience = *config.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT);
+    config.ssl_mode(mode).keepalives_idle(idle).connect_timeout(patience);
+    if config.get_application_name().is_none() {
+        config.application_name("hookloft");
+    }
+    // Of several hosts, only the primary is of use.
+    config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+    Ok(config)
 }
 
 /// As libpq does: naming roots turns on the check of the chain.
@@ -110,9 +105,10 @@ mod tests {
     fn hosts_and_options_are_read() {
         let url =
             "postgres://me:p%40ss?@a:1,b:2/events?options=-c%20work_mem%3D8MB&sslmode=require";
-        let config = Address::parse(url).unwrap().config;
+        let hosts = Address::parse(url).unwrap().hosts;
+        let config = &hosts[1];
         assert_eq!(config.get_password(), Some(&b"p@ss?"[..]));
-        assert_eq!((config.get_hosts().len(), config.get_ports()), (2, &[1, 2][..]));
+        assert_eq!((hosts.len(), config.get_ports()), (2, &[2][..]));
         assert_eq!(config.get_options(), Some("-c work_mem=8MB"));
         assert_eq!(config.get_ssl_mode(), SslMode::Require);
     }

@@ -1,0 +1,86 @@
+//! Connecting, migrating, and what stops a start.
+
+use std::net::TcpListener;
+use std::thread;
+
+use crate::nodes::*;
+use crate::support::*;
+
+#[track_caller]
+fn assert_refused(setup: Setup, reason: &str) {
+    let said = setup.refusal();
+    assert!(said.contains(reason) && !said.contains("hunter2"), "{said}");
+}
+
+#[test]
+fn nodes_that_start_together_make_one_installation() {
+    let Some(database) = database() else { return };
+    let nodes = thread::scope(|scope| {
+        [(); 4]
+            .map(|()| scope.spawn(|| node_at(&database.url()).start()))
+            .map(|it| it.join().unwrap())
+    });
+    wait_for_balance(&database, 4);
+    assert_eq!(nodes[3].list("/v1/workspaces").len(), 1);
+    assert_eq!(database.sql("SELECT count(*) FROM eras"), "1");
+}
+
+#[test]
+fn a_wrong_key_a_wrong_database_or_a_newer_schema_stops_the_start() {
+    let Some(database) = database() else { return };
+    let url = database.url().replace("postgres@", "postgres:hunter2@");
+    node_at(&url).start().stop();
+    let other_key = MASTER_KEY.replace('B', "C");
+    assert_refused(node_at(&url).set("master_key", other_key), "master_key: it is not the key");
+    assert_refused(node_at(&format!("{url}_missing")), "does not exist");
+    assert_refused(node_at(&format!("{url}?sslmode=require")), "TLS");
+    database.sql("INSERT INTO migrations VALUES (999)");
+    assert_refused(node_at(&url), "version 999");
+    assert_eq!(database.sql("SELECT count(*) FROM nodes"), "0");
+}
+
+#[test]
+fn a_database_that_never_answers_stops_the_start() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("postgres://me:hunter2@{}/events", silent.local_addr().unwrap());
+    assert_refused(node_at(&url), "did not answer");
+}
+
+#[test]
+fn of_several_hosts_the_one_that_answers_is_used() {
+    let Some(database) = database() else { return };
+    let rude = Receiver::new(|_| Reply::Close);
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let hosts = format!("@{},{},", silent.local_addr().unwrap(), rude.address());
+    let node = node_at(&database.url().replace('@', &hosts)).start();
+    node.publish("order.paid", json!(1));
+}
+
+#[test]
+fn tls_is_checked_as_far_as_sslmode_says() {
+    let Some(database) = database_on_its_own_server() else { return };
+    let (authority, stranger, server) =
+        (Authority::generate(), Authority::generate(), &database.server);
+    let (certificate, key) = authority.issue("localhost");
+    server.put_file("server.crt", &certificate.pem());
+    server.put_file("server.key", &key.serialize_pem());
+    server.put_file("pg_hba.conf", "hostssl all all 127.0.0.1/32 trust");
+    server.configure("ssl = on");
+    server.crash();
+    server.start_again();
+
+    let url = |host: &str, mode: &str, roots: &Authority| {
+        let url = database.url().replace("127.0.0.1", host);
+        node_at(&format!(
+            "{url}?hostaddr=127.0.0.1&sslmode={mode}&sslrootcert={}",
+            roots.file().display()
+        ))
+    };
+    url("localhost", "verify-full", &authority).start().stop();
+    url("127.0.0.1", "verify-ca", &authority).start().stop();
+    node_at(&database.url()).start().stop();
+    assert_refused(url("127.0.0.1", "verify-full", &authority), "not valid for name");
+    assert_refused(url("localhost", "verify-ca", &stranger), "invalid peer certificate");
+    assert_refused(url("localhost", "require", &stranger), "invalid peer certificate");
+    assert_refused(url("localhost", "disable", &authority), "no encryption");
+}
