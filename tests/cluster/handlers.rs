@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use hookloft::{Bus, Event, block_on};
+use hookloft::{Bus, Event};
 
 use crate::nodes::*;
 use crate::support::*;
@@ -12,9 +12,9 @@ use crate::support::*;
 const NAMES: usize = 12;
 
 /// A node with the handlers, and how many events they have had.
-fn worker(database: &Database) -> (Bus, Arc<AtomicUsize>) {
-    let bus = block_on(Bus::builder().database_url(&database.url()).master_key(MASTER_KEY).open())
-        .unwrap();
+async fn worker(database: &Database) -> (Bus, Arc<AtomicUsize>) {
+    let bus =
+        Bus::builder().database_url(&database.url()).master_key(MASTER_KEY).open().await.unwrap();
     let calls = Arc::new(AtomicUsize::new(0));
     for name in (0..NAMES).map(|number| format!("mailer{number}")) {
         let calls = calls.clone();
@@ -22,19 +22,19 @@ fn worker(database: &Database) -> (Bus, Arc<AtomicUsize>) {
             calls.fetch_add(1, SeqCst);
             async { Ok(()) }
         };
-        block_on(bus.on(&name, ["order.*"], handler)).unwrap();
+        bus.on(&name, ["order.*"], handler).await.unwrap();
     }
     (bus, calls)
 }
 
-#[test]
-fn a_handler_runs_on_a_node_that_has_it_and_waits_while_none_does() {
+#[tokio::test(flavor = "multi_thread")]
+async fn a_handler_runs_on_a_node_that_has_it_and_waits_while_none_does() {
     let Some(database) = database() else { return };
     let [server, _other] = start_nodes(&database);
-    let (bus, calls) = worker(&database);
+    let (bus, calls) = worker(&database).await;
     server.publish_many(3);
     until_equal(3 * NAMES, || calls.load(SeqCst));
-    block_on(bus.shutdown()).unwrap();
+    bus.shutdown().await.unwrap();
 
     server.publish_many(2);
     settle();
@@ -42,7 +42,7 @@ fn a_handler_runs_on_a_node_that_has_it_and_waits_while_none_does() {
         .get("stats")
         .expect(200)
         .assert_has(json!({ "pending": 2 * NAMES, "failed_attempts": 0 }));
-    let (_bus, calls) = worker(&database);
+    let (_bus, calls) = worker(&database).await;
     server.wait_for("stats", json!({ "pending": 0 }));
     assert_eq!(calls.load(SeqCst), 2 * NAMES);
 }

@@ -128,9 +128,9 @@ fn every_node_shows_an_open_circuit_and_filter_errors() {
     let (receiver, well) = Receiver::failing(503);
     let circuit = json!({ "failures": 5, "cooldown_ms": 600_000, "max_cooldown_ms": 600_000 });
     let subscription =
-        nodes[0].webhook(&receiver, json!({ "circuit": circuit, "filter": "data < 10" }));
-    nodes[0].publish_many(5);
-    nodes.iter().for_each(|node| drop(node.publish("order.paid", json!("no number"))));
+        nodes[0].webhook(&receiver, json!({ "circuit": circuit, "filter": "data.total < 10" }));
+    nodes[0].publish_all((0..5).map(|total| json!({ "type": "a.b", "data": { "total": total } })));
+    nodes.iter().for_each(|node| drop(node.publish("order.paid", json!({}))));
     for node in &nodes {
         through(node, &subscription)
             .wait_for_health(json!({ "circuit": "open", "filter_errors": 2 }));
