@@ -91,7 +91,8 @@ struct AttemptSeries {
 /// What is read from the engine at the time of a scrape.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Snapshot {
-    pub stats: Stats,
+    /// `None` while the store cannot be read.
+    pub stats: Option<Stats>,
     pub workspaces: u64,
     pub subscriptions: u64,
     pub storage_ready: bool,
@@ -153,6 +154,14 @@ impl Snapshot {
     fn registry(&self) -> Registry {
         let Self { stats, workspaces, subscriptions, storage_ready } = *self;
         let mut registry = Registry::with_prefix("hookloft");
+        for (name, help, value) in [
+            ("workspaces", "Workspaces", workspaces),
+            ("subscriptions", "Subscriptions", subscriptions),
+            ("storage_ready", "1 while the store takes writes", storage_ready.into()),
+        ] {
+            registry.register(name, help, ConstGauge::new(value));
+        }
+        let Some(stats) = stats else { return registry };
         for (name, help, total) in [
             ("published", "Events published", stats.published),
             ("delivered", "Deliveries confirmed", stats.delivered),
@@ -165,9 +174,6 @@ impl Snapshot {
             ("dead", "Dead letters", stats.dead),
             ("dlq_inflow", "Deliveries that died in the last hour", stats.dlq_inflow),
             ("open_circuits", "Subscriptions whose circuit is not closed", stats.open_circuits),
-            ("workspaces", "Workspaces", workspaces),
-            ("subscriptions", "Subscriptions", subscriptions),
-            ("storage_ready", "1 while the store takes writes", storage_ready.into()),
         ] {
             registry.register(name, help, ConstGauge::new(value));
         }
@@ -193,7 +199,7 @@ mod tests {
         metrics.observe_attempt(Mode::Pull, Some(Failure::LeaseExpired), took);
         metrics.observe_attempt(Mode::Stream, None, took);
         metrics.observe_attempt(Mode::Handler, Some(Failure::Handler), took);
-        let stats = Stats { published: 7, oldest_pending_ms: 1500, ..Stats::default() };
+        let stats = Some(Stats { published: 7, oldest_pending_ms: 1500, ..Stats::default() });
         let text = metrics.render(&Snapshot { stats, storage_ready: true, ..Snapshot::default() });
         for line in [
             r#"hookloft_publish_duration_seconds_bucket{le="0.0025"} 1"#,
@@ -211,14 +217,15 @@ mod tests {
             assert!(text.lines().any(|rendered| rendered == line), "{line} is not in\n{text}");
         }
         assert_eq!(text.find("# EOF\n"), Some(text.len() - 6));
-        let untouched = Metrics::default().render(&Snapshot::default());
+        let untouched = Metrics::default().render(&Snapshot { stats, ..Snapshot::default() });
         assert_eq!(untouched.lines().count(), text.lines().count());
         assert!(untouched.contains("hookloft_commit_duration_seconds_count 0"));
     }
 
     #[test]
     fn the_alerts_and_the_manual_name_real_metrics() {
-        let text = Metrics::default().render(&Snapshot::default());
+        let stats = Some(Stats::default());
+        let text = Metrics::default().render(&Snapshot { stats, ..Snapshot::default() });
         let names = |text: &str| -> Vec<String> {
             let words = text.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
             words.filter(|word| word.starts_with("hookloft_")).map(String::from).collect()

@@ -159,11 +159,13 @@ impl Bus {
     pub async fn metrics(&self) -> Result<String> {
         let engine = self.engine()?;
         let tenants = engine.catalog.all_tenants();
+        // An outage is when storage_ready is needed most.
+        let stats = engine.stats(&tenants).await.ok();
         let snapshot = Snapshot {
-            stats: engine.stats(&tenants).await?,
+            stats,
             workspaces: tenants.len() as u64,
             subscriptions: tenants.iter().map(|it| it.contents().live_subscriptions as u64).sum(),
-            storage_ready: engine.store.health().is_ok(),
+            storage_ready: stats.is_some() && engine.store.health().is_ok(),
         };
         Ok(engine.metrics.render(&snapshot))
     }

@@ -105,6 +105,7 @@ fn a_crash_of_the_database_loses_nothing() {
     for node in &nodes {
         node.post("events", event()).refused(503, "storage_unavailable");
         wait_for_readiness(node, 503);
+        assert!(node.get("/metrics").text().contains("hookloft_storage_ready 0"));
     }
     database.server.start_again();
     nodes.iter().for_each(|node| wait_for_readiness(node, 200));
@@ -127,6 +128,29 @@ fn an_outcome_from_during_a_long_outage_is_stored_later() {
     wait_for_readiness(&nodes[0], 200);
     nodes[0].wait_for("stats", json!({ "delivered": 5, "pending": 0 }));
     receiver.wait_for_exactly(5);
+}
+
+#[test]
+fn nodes_follow_a_standby_that_lacks_their_last_writes() {
+    let Some(database) = database_on_its_own_server() else { return };
+    let nodes = start_nodes::<2>(&database);
+    let (receiver, unheard) = (Receiver::ok(), Receiver::ok());
+    let kept = nodes[0].webhook(&receiver, json!({}));
+    database.server.make_stale_standby();
+    nodes[0].new_workspace("lost");
+    nodes[1].webhook(&unheard, json!({ "types": ["late"] }));
+    nodes[0].publish_many(50);
+    nodes[0].wait_for("stats", json!({ "delivered": 50 }));
+    database.server.fail_over();
+
+    for node in &nodes {
+        wait_for_readiness(node, 200);
+        assert_eq!(column(&node.list("subscriptions"), "/subscription_id"), [kept.id.clone()]);
+        assert_eq!(column(&node.list("/v1/workspaces"), "/id"), ["default"]);
+        receiver.wait_for_ids(&[node.publish("late", json!(0))]);
+    }
+    nodes[1].wait_for("stats", json!({ "published": 2, "delivered": 2, "pending": 0 }));
+    assert_eq!(unheard.count(), 0);
 }
 
 #[test]

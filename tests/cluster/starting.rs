@@ -84,3 +84,29 @@ fn tls_is_checked_as_far_as_sslmode_says() {
     assert_refused(url("localhost", "require", &stranger), "invalid peer certificate");
     assert_refused(url("localhost", "disable", &authority), "no encryption");
 }
+
+#[test]
+fn the_master_key_rotates_once_every_node_has_stopped() {
+    let Some(database) = database() else { return };
+    let [mut node] = start_nodes(&database);
+    let subscription = node.consumer("pull", json!({}));
+    node.publish("order.paid", json!("before"));
+    let (setup, file) = (node_at(&database.url()), node.setup().folder().join("next.key"));
+    let rotate = || {
+        setup
+            .command()
+            .args(["master-key", "rotate", "--new-key-file"])
+            .arg(&file)
+            .output()
+            .unwrap()
+    };
+    let refusal = String::from_utf8(rotate().stderr).unwrap();
+    assert!(refusal.contains("stop every node"), "{refusal}");
+    node.stop();
+    assert!(rotate().status.success());
+
+    assert_refused(setup, "master_key: it is not the key");
+    node.configure(|setup| setup.unset("master_key").set("master_key_file", file.display()));
+    node.start_again();
+    assert_eq!(subscription.pull(json!({}))[0]["event"]["data"], "before");
+}

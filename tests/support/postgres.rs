@@ -42,6 +42,7 @@ impl Postgres {
     /// A server of the caller's own. `None`, with a note that `what` is left out, if there is no way to.
     pub fn start(what: &str) -> Option<Arc<Self>> {
         let Some(bin) = env::var_os(BIN) else {
+            assert!(env::var_os("CI").is_none(), "{BIN} must be set where CI is");
             static NOTE: Once = Once::new();
             // Straight to the stream, since the test runner hides what a passing test prints.
             let note =
@@ -127,6 +128,23 @@ impl Postgres {
     /// With no checkpoint and no goodbye, so that the next start recovers from the log.
     pub fn crash(&self) {
         output(self.tool("pg_ctl").args(["stop", "-w", "-D", "data", "-m", "immediate"])).unwrap();
+    }
+
+    /// Makes a standby that has everything so far, and will get nothing more.
+    pub fn make_stale_standby(&self) {
+        let source = format!("postgres://postgres@127.0.0.1:{}", self.port);
+        output(self.tool("pg_basebackup").args(["-D", "standby", "-c", "fast", "-d", &source]))
+            .unwrap();
+    }
+
+    /// Crashes, and promotes the standby on the same port.
+    pub fn fail_over(&self) {
+        self.crash();
+        fs::remove_dir_all(self.folder.join("data")).unwrap();
+        fs::rename(self.folder.join("standby"), self.folder.join("data")).unwrap();
+        self.put_file("standby.signal", "");
+        self.start_again();
+        output(self.tool("pg_ctl").args(["promote", "-w", "-D", "data"])).unwrap();
     }
 
     fn sql(&self, database: &str, sql: &str) -> Result<String, String> {

@@ -21,7 +21,8 @@ const SESSION: &str = "
     SET idle_in_transaction_session_timeout = '60s'; SET lock_timeout = 0;
     SET tcp_keepalives_idle = 10; SET tcp_user_timeout = 30000;
     SELECT set_config('synchronous_commit', 'on', false)
-    WHERE current_setting('synchronous_commit') <> 'remote_apply';";
+    WHERE current_setting('synchronous_commit') <> 'remote_apply';
+    DO $$ BEGIN IF to_regproc('note_timeline') IS NOT NULL THEN PERFORM note_timeline(); END IF; END $$;";
 
 /// How long a statement that serves a caller may take.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);

@@ -16,6 +16,7 @@ const ROUND: Duration = Duration::from_secs(1);
 pub(super) const ERAS: u32 = 8;
 /// Less would be mostly empty tables and indexes.
 const SMALLEST_ERA_BYTES: u64 = 1 << 20;
+const HELD_UP_PAUSE: Duration = Duration::from_secs(5);
 const RARELY: Duration = Duration::from_secs(60);
 /// A difference between this node's clock and the database's that only a step explains.
 const CLOCK_STEP_MS: i64 = 1000;
@@ -75,7 +76,12 @@ pub(super) async fn retain(node: Arc<Node>, limits: Limits) {
             last_rare = Some(Instant::now());
             node.put_off(tidy(&node).await);
         }
-        node.put_off(turn_eras(&node, limits).await);
+        let turned = turn_eras(&node, limits).await;
+        let is_held_up = turned != Ok(true);
+        node.put_off(turned.map(drop));
+        if is_held_up {
+            sleep(HELD_UP_PAUSE).await;
+        }
     }
 }
 
@@ -87,7 +93,8 @@ pub(super) async fn reclaim(node: Arc<Node>) {
     }
 }
 
-async fn turn_eras(node: &Node, limits: Limits) -> Result<()> {
+/// Returns whether it could drop all that it should.
+async fn turn_eras(node: &Node, limits: Limits) -> Result<bool> {
     let (link, now) = (&node.links.upkeep, node.now());
     let age = |since: i64| Duration::from_millis((now - since).max(0).cast_unsigned());
     let eras = link.query(ERA_SIZES, &[]).await?;
@@ -105,14 +112,16 @@ async fn turn_eras(node: &Node, limits: Limits) -> Result<()> {
         if !(age(ended) >= limits.retention || is_too_much || era.get("closing")) {
             break;
         }
-        drop_era(node, era.get("number")).await?;
+        if !drop_era(node, era.get("number")).await? {
+            return Ok(false);
+        }
         total -= unsigned(era, "bytes");
     }
-    Ok(())
+    Ok(true)
 }
 
 /// Each step can be done again, so a node that dies midway leaves nothing amiss.
-async fn drop_era(node: &Node, era: i32) -> Result<()> {
+async fn drop_era(node: &Node, era: i32) -> Result<bool> {
     let link = &node.links.upkeep;
     link.query("SELECT close_era($1)", &[&era]).await?;
     let mut next = Some(Id(0));
@@ -122,10 +131,10 @@ async fn drop_era(node: &Node, era: i32) -> Result<()> {
     for table in ["events", "attempts"] {
         let row = link.one("SELECT drop_partition($1, $2)", &[&table, &i64::from(era)]).await?;
         if !row.get::<_, bool>(0) {
-            return Ok(());
+            return Ok(false);
         }
     }
-    link.query("DELETE FROM eras WHERE number = $1", &[&era]).await.map(drop)
+    link.query("DELETE FROM eras WHERE number = $1", &[&era]).await.map(|_| true)
 }
 
 async fn tidy(node: &Node) -> Result<()> {

@@ -3,6 +3,10 @@
 -- The advisory locks are 0 for migrating, 1 for adding partitions, 2 for the current era, 3 for
 -- deciding which events are needed, and 4 for backups.
 
+-- Promoting a standby, or recovering to a point in time, begins a new one.
+CREATE FUNCTION timeline() RETURNS text
+LANGUAGE sql VOLATILE RETURN left(pg_walfile_name(pg_current_wal_lsn()), 8);
+
 CREATE TABLE installation (
     only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
     -- An empty text, sealed under the master key.
@@ -10,7 +14,9 @@ CREATE TABLE installation (
     -- Counts changes to documents. Its row lock makes revisions commit in order.
     revision bigint NOT NULL DEFAULT 0,
     -- How far steady time is ahead of this server's clock.
-    skew_ms bigint NOT NULL DEFAULT 0
+    skew_ms bigint NOT NULL DEFAULT 0,
+    -- The server's timeline when a node last connected.
+    timeline text NOT NULL DEFAULT timeline()
 );
 
 CREATE TABLE workspaces (

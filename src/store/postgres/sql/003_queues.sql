@@ -273,7 +273,8 @@ BEGIN
     FROM unnest(p_events) WITH ORDINALITY AS saved (event, n) LEFT JOIN LATERAL (
         SELECT era, weight FROM events WHERE workspace = v_queue.workspace AND id = event LIMIT 1
     ) AS stored ON true;
-    INSERT INTO deliveries (event, queue, era, weight, due, since, timed, attempts, replays, place, key, lane, rank, failure)
+    INSERT INTO deliveries
+        (event, queue, era, weight, due, since, timed, attempts, replays, place, key, lane, rank, failure)
     SELECT p_events[i], v_queue.number, v_eras[i], v_weights[i], p_dues[i], p_since[i], true, p_attempts[i],
         p_replays[i], v_queue.placed + row_number() OVER (ORDER BY i), p_keys[i], 3, p_dues[i], p_failures[i]
     FROM generate_subscripts(p_events, 1) AS i WHERE p_failures[i] IS NOT NULL;

@@ -1,5 +1,5 @@
 CREATE FUNCTION clock_ms() RETURNS double precision
-LANGUAGE sql VOLATILE RETURN extract(epoch FROM clock_timestamp()) * 1000;
+LANGUAGE sql VOLATILE RETURN date_part('epoch', clock_timestamp()) * 1000;
 
 -- The node that should lease a shard: by rendezvous hashing, so that a node which joins or leaves
 -- moves only its own share. Null if every node is leaving or silent.
@@ -42,4 +42,29 @@ BEGIN
         coalesce(array_agg((SELECT * FROM heir(number)) IS NOT DISTINCT FROM p_node), '{}')
     INTO numbers, epochs, keep FROM shards WHERE node = p_node;
     RETURN NEXT;
+END $$;
+
+-- Each connection begins with this. A new timeline may lack commits that running nodes have seen,
+-- so every counter jumps past what they could know: they read all documents and queues again,
+-- and no number that they hold is given out anew.
+CREATE FUNCTION note_timeline() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    v_revision bigint;
+BEGIN
+    UPDATE installation SET timeline = timeline(), revision = revision + 1000000000
+    WHERE timeline <> timeline() RETURNING revision INTO v_revision;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    -- To a node, a lost workspace is an erased one.
+    INSERT INTO workspaces (number, changed)
+    SELECT lost, 1 FROM generate_series(
+        (SELECT coalesce(max(number), 0) + 1 FROM workspaces),
+        setval('workspaces_number_seq', nextval('workspaces_number_seq') + 1000)::integer
+    ) AS lost;
+    UPDATE workspaces SET changed = v_revision, rerouted = v_revision, pruned = v_revision WHERE changed > 0;
+    UPDATE documents SET revision = v_revision;
+    UPDATE shards SET epoch = epoch + 1000000;
+    PERFORM setval(counter, nextval(counter) + 100000)
+    FROM unnest('{queues_number_seq,nodes_id_seq}'::regclass[]) AS counter;
 END $$;

@@ -11,11 +11,15 @@ BEGIN
 END $$;
 
 -- Dropping needs the parent to itself. Rather than hold up publishes for long, it fails.
--- Returns false, at once, while a backup is being taken.
+-- Returns false, at once, while a backup or another long reader is at work.
 CREATE FUNCTION drop_partition(p_parent text, p_number bigint) RETURNS boolean
 LANGUAGE plpgsql SET lock_timeout = '250ms' SET client_min_messages = warning AS $$
 BEGIN
-    IF NOT pg_try_advisory_xact_lock(x'686f6f6b'::integer, 4) THEN
+    IF NOT pg_try_advisory_xact_lock(x'686f6f6b'::integer, 4) OR EXISTS (
+        SELECT FROM pg_locks JOIN pg_stat_activity USING (pid)
+        WHERE relation = p_parent::regclass AND datname = current_database() AND pid <> pg_backend_pid()
+            AND (xact_start < now() - interval '5 s' OR usename <> current_user)
+    ) THEN
         RETURN false;
     END IF;
     EXECUTE format('DROP TABLE IF EXISTS %I', p_parent || '_' || p_number);
