@@ -79,6 +79,8 @@ pub(crate) enum Duty {
 }
 
 pub(crate) enum News {
+    /// The watcher has been given every change up to this.
+    Revised(Revision),
     /// The node owns subscriptions that it did not.
     Gained,
     /// Another node's [`Cluster::call`].

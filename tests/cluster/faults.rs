@@ -145,7 +145,7 @@ fn nodes_follow_a_standby_that_lacks_their_last_writes() {
 
     for node in &nodes {
         wait_for_readiness(node, 200);
-        assert_eq!(column(&node.list("subscriptions"), "/subscription_id"), [kept.id.clone()]);
+        assert_eq!(column(&node.list("subscriptions"), "/subscription_id"), [kept.id.as_str()]);
         assert_eq!(column(&node.list("/v1/workspaces"), "/id"), ["default"]);
         receiver.wait_for_ids(&[node.publish("late", json!(0))]);
     }

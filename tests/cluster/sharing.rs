@@ -130,7 +130,11 @@ fn every_node_shows_an_open_circuit_and_filter_errors() {
     let subscription =
         nodes[0].webhook(&receiver, json!({ "circuit": circuit, "filter": "data.total < 10" }));
     nodes[0].publish_all((0..5).map(|total| json!({ "type": "a.b", "data": { "total": total } })));
-    nodes.iter().for_each(|node| drop(node.publish("order.paid", json!({}))));
+    for node in &nodes {
+        // An event that races a change is filtered twice, and would count twice.
+        through(node, &subscription).read();
+        node.publish("order.paid", json!({}));
+    }
     for node in &nodes {
         through(node, &subscription)
             .wait_for_health(json!({ "circuit": "open", "filter_errors": 2 }));

@@ -20,6 +20,7 @@ pub(super) async fn run(engine: Arc<Engine>, cluster: Arc<dyn Cluster>) {
     actix::spawn(health::share(engine.clone(), cluster.clone()));
     loop {
         match cluster.news().await {
+            News::Revised(revision) => drop(engine.reach(revision).await),
             News::Gained => engine.supervisor.do_send(Adopt),
             News::Called(caller) => drop(actix::spawn(calls::serve(engine.clone(), caller))),
         }
@@ -30,10 +31,16 @@ impl Engine {
     /// Brings the catalog up to date with the other nodes. Returns whether there can be any.
     pub async fn refresh(&self) -> Result<bool> {
         let Some(cluster) = &self.cluster else { return Ok(false) };
-        let revision = cluster.refresh().await?;
-        self.catch_up().await?;
-        self.revision.fetch_max(revision.0, Ordering::AcqRel);
-        Ok(true)
+        self.reach(cluster.refresh().await?).await.map(|()| true)
+    }
+
+    /// Waits until the catalog shows what the watcher has been given up to `revision`.
+    async fn reach(&self, revision: Revision) -> Result<()> {
+        if self.revision() < revision {
+            self.catch_up().await?;
+            self.revision.fetch_max(revision.0, Ordering::AcqRel);
+        }
+        Ok(())
     }
 
     pub(super) fn owns(&self, duty: Duty) -> bool {

@@ -14,7 +14,7 @@ use super::rows::count;
 use crate::error::{Error, Result};
 use crate::model::{Mode, SubscriptionId, WorkspaceInfo, WorkspaceNo};
 use crate::store::cipher::{Cipher, Purpose};
-use crate::store::{Change, Document, DocumentId, Revision, Watcher};
+use crate::store::{Change, Document, DocumentId, News, Revision, Watcher};
 
 /// As `shard_of` in the schema.
 pub(super) const SHARDS: i32 = 256;
@@ -183,6 +183,7 @@ impl Node {
         result?;
         if let Some(last) = rows.last() {
             self.catalog.revision.fetch_max(last.get("changed"), Ordering::AcqRel);
+            let _ = self.news.send(News::Revised(self.catalog.revision()));
         }
         Ok(())
     }
