@@ -60,6 +60,17 @@ fn otherwise_it_stops_and_names_the_lines_in_doubt() {
 }
 
 #[test]
+fn batches_shrink_to_fit_a_proxy() {
+    let fits = |request: &Received| request.body.len() < 2000;
+    let mock = Receiver::new(move |it| if fits(it) { accepted(it) } else { Reply::status(413) });
+    let (_folder, run) = against(&mock, UPLOAD);
+    assert_eq!(run.feed(lines(0..1500)).json()["published"], 1500);
+    let taken = mock.received().into_iter().filter(fits);
+    let events = taken.flat_map(|it| it.json().items("events").to_vec());
+    assert!(events.map(|it| it.number("data")).eq(0..1500));
+}
+
+#[test]
 fn it_reads_only_one_batch_ahead_of_the_server() {
     let mock = Receiver::new(|_| Reply::Hang);
     let file = tempfile::NamedTempFile::new().unwrap();

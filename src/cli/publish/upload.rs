@@ -111,7 +111,7 @@ struct Upload {
     stop: CancellationToken,
     progress: ProgressBar,
     account: Account,
-    /// The most events in a request. It shrinks to fit `max_publish_rate`, and grows back.
+    /// The most events in a request. It shrinks to fit a rate or a proxy's size limit.
     size: usize,
 }
 
@@ -145,14 +145,16 @@ impl Upload {
                 (end, refused) = (next + index, Some(bad));
                 continue;
             }
-            if refusal.is_none_or(|it| it.status != StatusCode::TOO_MANY_REQUESTS) {
-                failures += 1;
-                if failures == MOST_FAILURES || !may_repeat(&error, lines) {
-                    return Err(error.into());
+            match refusal.map(|it| it.status) {
+                Some(StatusCode::TOO_MANY_REQUESTS | StatusCode::PAYLOAD_TOO_LARGE)
+                    if lines.len() > 1 =>
+                {
+                    self.size = lines.len() / 2;
+                    continue;
                 }
-            } else if lines.len() > 1 {
-                self.size = lines.len() / 2;
-                continue;
+                Some(StatusCode::TOO_MANY_REQUESTS) => {}
+                _ if failures < MOST_FAILURES && may_repeat(&error, lines) => failures += 1,
+                _ => return Err(error.into()),
             }
             let pause = refusal.and_then(|it| it.retry_after).unwrap_or(PAUSE);
             self.stop.run_until_cancelled(sleep(pause.clamp(PAUSE, LONGEST_PAUSE))).await;
