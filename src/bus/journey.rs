@@ -1,6 +1,8 @@
 //! What became of one event: where it went, where it did not, and why not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::future::try_join_all;
 
 use super::Workspace;
 use super::access::Visit;
@@ -8,13 +10,15 @@ use crate::error::{Error, Result};
 use crate::filter::{Filter, Subject};
 use crate::model::Permission::{DeadReplay, EventsRead, SubscriptionsRead};
 use crate::model::{Attempt, DeliveryId, DeliveryStatus, Event, EventId, Paging};
-use crate::model::{Subscription, SubscriptionId};
-use crate::store::Repair;
+use crate::model::{DeliveryState, Subscription, SubscriptionId};
+use crate::store::{AttemptsOf, Repair};
 
 /// The most subscriptions that a journey looks at.
 pub(crate) const JOURNEY_SUBSCRIPTIONS: usize = 100;
 /// The most attempts that a journey holds.
 pub(crate) const JOURNEY_ATTEMPTS: usize = 200;
+/// The most subscriptions that a summary looks at.
+const SUMMED_SUBSCRIPTIONS: usize = 20;
 const TEST_TYPE: &str = "hookloft.test";
 
 pub(crate) struct Journey {
@@ -33,6 +37,14 @@ pub(crate) struct Leg {
     pub status: Option<DeliveryStatus>,
     /// Newest first.
     pub attempts: Vec<Attempt>,
+}
+
+/// Where an event's deliveries stand.
+pub(crate) struct Summary {
+    /// `None` as for a [`Leg`].
+    pub states: Vec<Option<DeliveryState>>,
+    /// Whether it may have more.
+    pub is_partial: bool,
 }
 
 /// Why a subscription has no delivery of an event, judged by its settings of today.
@@ -98,6 +110,31 @@ impl Workspace {
         }
         misses.sort_by_key(|(_, miss)| *miss);
         Ok(Journey { event, legs, misses, is_partial })
+    }
+
+    /// A journey in brief, for each event of a list.
+    pub(crate) async fn summaries(&self, events: &[Event]) -> Result<Vec<Summary>> {
+        let (visit, mut summaries) = (self.enter(&[EventsRead])?, Vec::new());
+        let subscriptions: Vec<_> =
+            visit.tenant.subscribers().iter().map(|it| it.config()).collect();
+        for event in events {
+            let (of, paging) =
+                (AttemptsOf::Event(event.id()), Paging::first(2 * SUMMED_SUBSCRIPTIONS));
+            let attempts = visit.engine.store.attempts(visit.tenant.number(), of, paging).await?;
+            let tried: BTreeSet<_> = attempts.data.iter().map(|it| it.subscription_id).collect();
+            let mut candidates =
+                subscriptions.iter().filter(|it| tried.contains(&it.id) || takes_type(it, event));
+            let ids: Vec<_> =
+                candidates.by_ref().take(SUMMED_SUBSCRIPTIONS).map(|it| it.id).collect();
+            let find = |&subscription| {
+                visit.delivery_if_any(DeliveryId { event: event.id(), subscription })
+            };
+            let found = try_join_all(ids.iter().map(find)).await?.into_iter().zip(&ids);
+            let legs = found.filter(|(status, id)| status.is_some() || tried.contains(id));
+            let states = legs.map(|(status, _)| status.map(|it| it.state)).collect();
+            summaries.push(Summary { states, is_partial: candidates.next().is_some() });
+        }
+        Ok(summaries)
     }
 
     /// Sends a past event to a subscription that matches it today: a replay of history, of one event.

@@ -55,7 +55,7 @@ pub use self::workspaces::NewWorkspace;
 #[cfg(feature = "server")]
 pub(crate) use self::{
     causes::{Cause, Causes},
-    journey::{JOURNEY_ATTEMPTS, JOURNEY_SUBSCRIPTIONS, Journey, Leg, Miss},
+    journey::{JOURNEY_ATTEMPTS, JOURNEY_SUBSCRIPTIONS, Journey, Leg, Miss, Summary},
     trends::{Sample, Trends},
 };
 use crate::engine::{DEFAULT_WORKSPACE, Engine, Running};

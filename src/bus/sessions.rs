@@ -11,9 +11,7 @@ use crate::model::{Key, KeyHash, KeyId, KeyKind, Timestamp};
 use crate::signing::Secret;
 use crate::store::{Document, DocumentId};
 
-/// How long a new session may take to reach the other nodes of a cluster.
-const SPREAD: Duration = Duration::from_secs(2);
-const SPREAD_POLL: Duration = Duration::from_millis(50);
+const TOKEN_PREFIX: &str = "session_";
 
 /// A session that has just begun.
 pub(crate) struct Session {
@@ -30,7 +28,7 @@ impl Caller {
         let now = Timestamp::now();
         let expires_at =
             own.expires_at.unwrap_or(now + Duration::from_secs(limits::CONSOLE_SESSION_SECONDS));
-        let token = format!("{}.{}", now.unix_ms(), hex::encode(rand::random::<[u8; 32]>()));
+        let token = format!("{TOKEN_PREFIX}{}", hex::encode(rand::random::<[u8; 32]>()));
         let session = Key {
             id: KeyId::generate(),
             hash: KeyHash::of(&token),
@@ -58,16 +56,14 @@ impl Caller {
 impl Bus {
     /// The holder of the key that began this session.
     pub(crate) async fn resume_session(&self, token: &str) -> Result<Caller> {
-        let begun = token.split_once('.').and_then(|(ms, _)| ms.parse::<u64>().ok());
-        let age = Timestamp::now().unix_ms().abs_diff(begun.unwrap_or(0));
-        let mut patience = SPREAD.saturating_sub(Duration::from_millis(age));
-        // The request after a sign-in may reach a node that has not yet heard of it.
-        while self.session(token)?.is_none() && !patience.is_zero() {
-            tokio::time::sleep(SPREAD_POLL).await;
-            patience = patience.saturating_sub(SPREAD_POLL);
-        }
-        let alive = self.session(token)?.filter(|(_, session)| self.ancestry(session).is_some());
-        let parent = alive.and_then(|(_, session)| session.parent).ok_or(Error::Unauthorized)?;
+        // Any other text is no reason to ask a cluster for news.
+        token.strip_prefix(TOKEN_PREFIX).ok_or(Error::Unauthorized)?;
+        let find = || {
+            let alive =
+                self.session(token)?.filter(|(_, session)| self.ancestry(session).is_some());
+            alive.and_then(|(_, session)| session.parent).ok_or(Error::Unauthorized)
+        };
+        let parent = self.on_a_miss_refresh(find).await?;
         Ok(Caller { bus: self.clone(), key: Some(parent) })
     }
 

@@ -5,8 +5,17 @@ use std::sync::LazyLock;
 use actix_web::HttpResponse;
 use actix_web::http::header::CACHE_CONTROL;
 
+const STYLE: &str = concat!(
+    include_str!("assets/style/base.css"),
+    include_str!("assets/style/frame.css"),
+    include_str!("assets/style/cards.css"),
+    include_str!("assets/style/findings.css"),
+    include_str!("assets/style/charts.css"),
+    include_str!("assets/style/controls.css"),
+    include_str!("assets/style/narrow.css"),
+);
 const ASSETS: [(&str, &str, &str); 3] = [
-    ("console.css", "text/css; charset=utf-8", include_str!("assets/console.css")),
+    ("console.css", "text/css; charset=utf-8", STYLE),
     ("console.js", "text/javascript; charset=utf-8", include_str!("assets/console.js")),
     ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
 ];

@@ -136,11 +136,10 @@ async fn answer(
 async fn signed_in(cx: &mut Context, verb: Verb, path: &[&str]) -> Result<HttpResponse> {
     match (verb, path) {
         (Get, []) => Ok(redirect(cx.url(""))),
-        (Get, ["workspaces"]) => workspaces::list(cx).await,
-        (Post, ["workspaces"]) => workspaces::create(cx).await,
+
         (_, ["w", name, rest @ ..]) => {
             let workspace = cx.workspace.caller().workspace(*name);
-            workspace.require(&[])?;
+            cx.site.bus.on_a_miss_refresh(|| workspace.require(&[])).await?;
             cx.workspace = workspace;
             in_workspace(cx, verb, rest).await
         }
@@ -175,6 +174,8 @@ async fn in_workspace(cx: &mut Context, verb: Verb, path: &[&str]) -> Result<Htt
         (Post, ["keys"]) => keys::create(cx).await,
         (Post, ["keys", it, "revoke"]) => keys::revoke(cx, id(it)?).await,
         (Post, ["portal-links"]) => keys::create_link(cx).await,
+        (Get, ["workspaces"]) => workspaces::list(cx).await,
+        (Post, ["workspaces"]) => workspaces::create(cx).await,
         (Post, ["erase"]) => keys::erase(cx).await,
         _ => Err(NO_PAGE),
     }

@@ -25,15 +25,16 @@ async function copy(button) {
 
 /**
  * @param {string} question
- * @param {string} answer The label of the button that agrees.
+ * @param {Element} button The one that was pressed, whose label the answer takes.
  * @returns {Promise<boolean>}
  */
-function ask(question, answer) {
+function ask(question, button) {
   const dialog = document.querySelector("dialog");
   const [text, agree] = [dialog?.querySelector("p"), dialog?.querySelector(".primary")];
   if (!dialog || !text || !agree) return Promise.resolve(false);
   text.textContent = question;
-  agree.textContent = answer;
+  agree.textContent = button.textContent;
+  agree.classList.toggle("danger", button.classList.contains("danger"));
   dialog.returnValue = "";
   dialog.showModal();
   return new Promise((resolve) => {
@@ -52,7 +53,7 @@ async function submit(event) {
   event.preventDefault();
   const question = form.dataset.confirm;
   if (form.hasAttribute("aria-busy")) return;
-  if (question && !(await ask(question, event.submitter?.textContent ?? "Yes"))) return;
+  if (question && !(await ask(question, event.submitter ?? form))) return;
   form.setAttribute("aria-busy", "true");
   form.submit();
 }
@@ -146,7 +147,8 @@ function enterPortal(form) {
   const field = form.querySelector("[name=token]");
   if (!location.hash) return;
   if (!(form instanceof HTMLFormElement && field instanceof HTMLInputElement)) {
-    return location.reload();
+    // A reload would send the spent link's form again.
+    return location.replace(`?again${location.hash}`);
   }
   field.value = location.hash.slice(1);
   history.replaceState(null, "", location.pathname);

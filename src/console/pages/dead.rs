@@ -13,7 +13,7 @@ use crate::console::ui::parts::{
     Directory, Tone, card, empty, event_link, notice, pager, response,
 };
 use crate::console::ui::words::{self, count, number, when};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::Permission::{DeadRead, DeadReplay, EventsRead, SubscriptionsRead};
 use crate::model::{DeadLetter, Paging, Period, SubscriptionId};
 
@@ -115,7 +115,7 @@ async fn progress(cx: &Context, counts: Option<(u64, u64)>) -> Result<Markup> {
                     (count(waiting, "delivery is", "deliveries are")) " waiting, new ones included. "
                 }
                 "Any that die again come back here."
-                @if waiting > 0 && total > 0 { progress aria-label="Sent" max=(total) value=(total.saturating_sub(waiting)) {} }
+                @if (1..=total).contains(&waiting) { progress aria-label="Sent" max=(total) value=(total.saturating_sub(waiting)) {} }
             }))
         }
     })
@@ -149,7 +149,11 @@ async fn group(cx: &Context, directory: &Directory, cause: &Cause) -> Result<Mar
     let mut answer = None;
     if cx.may(EventsRead) {
         let attempts =
-            cx.workspace.event_attempts(event.id(), Paging::first(ATTEMPTS_SEARCHED)).await?.data;
+            match cx.workspace.event_attempts(event.id(), Paging::first(ATTEMPTS_SEARCHED)).await {
+                // A dead letter can outlive the history.
+                Err(Error::NotFound(_)) => Vec::new(),
+                found => found?.data,
+            };
         answer =
             attempts.into_iter().find(|it| it.subscription_id == id && it.error == Some(failure));
     }

@@ -7,7 +7,7 @@ use super::options::{fields_of, options_of};
 use super::secret;
 use crate::bus::SubscriptionInfo;
 use crate::console::context::{Context, Fields};
-use crate::console::ui::form::Control::{Code, Lines, Number, Password, Prose, Select};
+use crate::console::ui::form::Control::{Code, Lines, Number, Prose, Select};
 use crate::console::ui::form::{Form, token};
 use crate::console::ui::layout::{Done, Page, Section};
 use crate::console::ui::words;
@@ -125,7 +125,7 @@ fn request(form: &Form<'_>, current: Option<&SubscriptionInfo>) -> Markup {
             (form.field("delivery.format", "Format", Select(&FORMATS), ""))
             (form.field("delivery.signature", "Signature", Select(&SIGNATURES), ""))
         }
-        (form.field("delivery.secret", "Your own secret", Password, blank_secret))
+        (form.field("delivery.secret", "Your own secret", Code("whsec_…"), blank_secret))
         (form.field("delivery.headers", "Extra headers", Lines("Authorization: Bearer …"), "One on each line. Their values are never shown again."))
         @for name in names { (form.checkbox("remove_header", name, html! { "Remove the header " code { (name) } })) }
     }

@@ -33,7 +33,8 @@ fn sign_in_form(request: &Request, back: &str, refusal: Option<&Error>) -> HttpR
 }
 
 pub(in crate::console) async fn sign_in(request: &Request) -> Result<HttpResponse> {
-    match request.site.bus.authenticate(request.form.text("key")) {
+    let bus = &request.site.bus;
+    match bus.on_a_miss_refresh(|| bus.authenticate(request.form.text("key"))).await {
         Ok(caller) => begin(request, &caller).await,
         Err(error @ Error::Unauthorized) => {
             Ok(sign_in_form(request, request.form.text("back"), Some(&error)))

@@ -9,17 +9,14 @@ use crate::console::context::Context;
 use crate::console::ui::findings::{Diagnosis, change, edit, finding};
 use crate::console::ui::form::Action;
 use crate::console::ui::layout::{Done, Page, Section};
-use crate::console::ui::parts::{
-    Directory, Tone, badge, card, copyable, notice, outcome, patterns,
-};
-use crate::console::ui::words::{self, count, due, exactly, number, span, when};
+use crate::console::ui::parts::{Directory, Tone, badge, card, notice, outcome, patterns};
+use crate::console::ui::payload::payload;
+use crate::console::ui::words::{self, count, due, exactly, span, when};
 use crate::error::{Error, Result};
 use crate::model::Permission::{DeadReplay, SubscriptionsWrite};
 use crate::model::{
     DeliveryId, DeliveryState, DeliveryStatus, Event, EventId, Failure, Status, Timestamp,
 };
-
-const PAYLOAD_SHOWN: usize = 64 << 10;
 
 pub(in crate::console) async fn act(
     cx: &Context,
@@ -54,12 +51,7 @@ pub(in crate::console) async fn download(cx: &Context, id: EventId) -> Result<Ht
 }
 
 fn state(leg: &Leg) -> (Tone, &'static str) {
-    match leg.status.as_ref().map(|status| status.state) {
-        Some(DeliveryState::Delivered) => (Tone::Good, "Delivered"),
-        Some(DeliveryState::Pending) => (Tone::Warn, "Waiting"),
-        Some(DeliveryState::Dead) => (Tone::Bad, "Dead letter"),
-        None => (Tone::Plain, "Not delivered"),
-    }
+    words::state(leg.status.as_ref().map(|status| status.state))
 }
 
 pub(in crate::console) async fn show(cx: &Context, id: EventId) -> Result<HttpResponse> {
@@ -206,27 +198,6 @@ fn misses(cx: &Context, directory: &Directory, journey: &Journey) -> Markup {
             }
         }
     }
-}
-
-fn payload(cx: &Context, event: &Event) -> Markup {
-    let text = String::from_utf8_lossy(event.raw_data());
-    let shown = &text[..text.floor_char_boundary(PAYLOAD_SHOWN)];
-    let aside = html! {
-        small { (count(text.len() as u64, "byte", "bytes")) }
-        a href=(cx.url(format_args!("events/{}/payload", event.id()))) { "Download" }
-    };
-    card(
-        "Payload",
-        aside,
-        html! {
-            div.padded.stack #payload {
-                @if shown.len() == text.len() { (copyable(shown)) } @else {
-                    (notice(Tone::Plain, html! { "Only the first " (number(shown.len() as u64)) " bytes are shown. Download it for the rest." }))
-                    pre tabindex="0" { code { (shown) } }
-                }
-            }
-        },
-    )
 }
 
 fn details(event: &Event) -> Markup {

@@ -1,22 +1,17 @@
 //! Searching the history, and publishing an event by hand.
 
-use std::collections::BTreeMap;
-
 use actix_web::HttpResponse;
 use maud::{Markup, html};
 
-use crate::bus::NewEvent;
+use crate::bus::{NewEvent, Summary};
 use crate::console::context::{Context, Fields, redirect};
 use crate::console::ui::form::{Control, Form, token};
 use crate::console::ui::layout::{Done, Page, Section};
 use crate::console::ui::parts::{Tone, badge, empty, event_link, pager};
-use crate::console::ui::words::when;
+use crate::console::ui::words::{self, when};
 use crate::error::{Error, Result};
 use crate::model::Permission::{EventsPublish, EventsRead};
-use crate::model::{self, DeliveryId, Event, EventId, Paging, Period, Timestamp};
-
-/// The attempts of each event that its row is summed up from.
-const ATTEMPTS_A_ROW: usize = 50;
+use crate::model::{self, DeliveryId, DeliveryState, Event, EventId, Period, Timestamp};
 
 pub(in crate::console) async fn search(cx: &Context) -> Result<HttpResponse> {
     cx.workspace.require(&[EventsRead])?;
@@ -40,7 +35,7 @@ pub(in crate::console) async fn search(cx: &Context) -> Result<HttpResponse> {
     let form = Form::new(&cx.query, found.as_ref().err());
     let fields = html! {
         form.search role="search" action=(cx.path) {
-            (form.field("q", "Id or type", Control::Code("evt_…, msg_… or order.*"), ""))
+            (form.field("q", "Id or type", Control::Code("order.* or evt_01J…"), ""))
             (form.field("since", "From (UTC)", Control::Time, ""))
             (form.field("until", "Until (UTC)", Control::Time, ""))
             button { "Search" }
@@ -67,21 +62,18 @@ fn publish_button(cx: &Context) -> Markup {
 }
 
 async fn results(cx: &Context, page: &model::Page<Event>) -> Result<Markup> {
-    let mut rows = Vec::new();
-    for event in &page.data {
-        rows.push((event, summary(cx, event.id()).await?));
-    }
+    let summaries = cx.workspace.summaries(&page.data).await?;
     let is_narrowed = ["q", "since", "until"].iter().any(|name| cx.query.given(name).is_some());
     Ok(html! {
-        @if !rows.is_empty() {
+        @if !page.data.is_empty() {
             table {
-                thead { tr { th { "Event" } th.wide { "Source" } th { "Last attempts" } th.figure.wide { "Published" } } }
+                thead { tr { th { "Event" } th.wide { "Source" } th { "Deliveries" } th.figure.wide { "Published" } } }
                 tbody {
-                    @for (event, summary) in rows {
+                    @for (event, summary) in page.data.iter().zip(&summaries) {
                         tr {
-                            td.lead { (event_link(cx, event.id(), html! { (event.event_type()) })) small.clipped { code { (event.id()) } } }
+                            td.lead { (event_link(cx, event.id(), html! { (event.event_type()) })) small.clipped { span.narrow { (when(event.time())) " · " } code { (event.id()) } } }
                             td.wide { bdi { (event.source()) } }
-                            td { span.tags { (summary) } }
+                            td { span.tags { (badges(summary)) } }
                             td.figure.wide { (when(event.time())) }
                         }
                     }
@@ -98,22 +90,17 @@ async fn results(cx: &Context, page: &model::Page<Event>) -> Result<Markup> {
     })
 }
 
-/// How the last attempt at each subscription ended.
-async fn summary(cx: &Context, id: EventId) -> Result<Markup> {
-    let attempts = match cx.workspace.event_attempts(id, Paging::first(ATTEMPTS_A_ROW)).await {
-        // Retention took it since the list was read.
-        Err(Error::NotFound(_)) => return Ok(html! {}),
-        found => found?,
-    };
-    let oldest_first = attempts.data.iter().rev();
-    let last: BTreeMap<_, _> = oldest_first.map(|it| (it.subscription_id, it.error)).collect();
-    let failed = last.values().flatten().count();
-    let more = if attempts.next_cursor.is_some() { "+" } else { "" };
-    Ok(html! {
-        @if last.is_empty() { (badge(Tone::Plain, "None")) }
-        @if failed > 0 { (badge(Tone::Bad, &format!("{failed}{more} failed"))) }
-        @if last.len() > failed { (badge(Tone::Good, &format!("{}{more} delivered", last.len() - failed))) }
-    })
+fn badges(summary: &Summary) -> Markup {
+    use DeliveryState::{Dead, Delivered, Pending};
+    html! {
+        @for state in [Some(Dead), Some(Pending), None, Some(Delivered)] {
+            @let (tone, words) = words::state(state);
+            @let count = summary.states.iter().filter(|it| **it == state).count();
+            @if count > 0 { (badge(tone, &format!("{count} {}", words.to_lowercase()))) }
+        }
+        @if summary.is_partial { small { "and more" } }
+        @else if summary.states.is_empty() { (badge(Tone::Plain, "Not sent")) }
+    }
 }
 
 pub(in crate::console) fn blank(cx: &Context) -> Result<HttpResponse> {

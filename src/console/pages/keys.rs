@@ -71,7 +71,8 @@ pub(in crate::console) async fn erase(cx: &mut Context) -> Result<HttpResponse> 
         )
         .await;
     }
-    cx.workspace.erase().await.map(|()| Done::ERASED.at(&cx.top("workspaces")))
+    cx.workspace.erase().await?;
+    Ok(Done::ERASED.at(&cx.top(format_args!("w/{}/workspaces", cx.identity.workspace))))
 }
 
 async fn page(cx: &Context, made: Markup, refused: Option<(Task, &Error)>) -> Result<HttpResponse> {

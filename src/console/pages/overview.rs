@@ -12,7 +12,7 @@ use crate::console::ui::layout::{Page, Section};
 use crate::console::ui::parts::{Tone, card, empty, subscription_link, tabs};
 use crate::console::ui::words::{count, number};
 use crate::error::Result;
-use crate::model::Permission::{EventsRead, SubscriptionsRead};
+use crate::model::Permission::{EventsPublish, EventsRead, SubscriptionsRead};
 use crate::model::{Paging, Stats, Timestamp};
 
 const EXAMINED: usize = 1000;
@@ -21,10 +21,11 @@ const LISTED: usize = 10;
 const RANGES: [(&str, &str); 3] = [("5", "5 min"), ("15", "15 min"), ("60", "1 hour")];
 
 pub(in crate::console) async fn show(cx: &Context) -> Result<HttpResponse> {
-    if !cx.may(SubscriptionsRead)
-        && let Some(section) = Section::offered(cx).next()
-    {
-        return Ok(redirect(section.url(cx)));
+    if !cx.may(SubscriptionsRead) {
+        let first = Section::offered(cx).next().map(|section| section.url(cx));
+        if let Some(url) = first.or_else(|| cx.may(EventsPublish).then(|| cx.url("events/new"))) {
+            return Ok(redirect(url));
+        }
     }
     let stats = cx.workspace.stats().await?;
     let samples = cx.workspace.trend(&cx.site.trends).await?;

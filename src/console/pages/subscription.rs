@@ -137,11 +137,11 @@ async fn attempts(cx: &Context, it: &SubscriptionInfo) -> Result<Markup> {
 
 fn attempt_row(cx: &Context, attempt: &Attempt) -> Markup {
     let (tone, word) = attempt.error.map_or((Tone::Good, "OK"), |_| (Tone::Bad, "Failed"));
-    let mark = badge(tone, &attempt.status.map_or(word.into(), |status| status.to_string()));
+
     let words = attempt.error.map_or("Delivered".into(), words::failure);
     html! {
         tr {
-            td.lead { (mark) " " (event_link(cx, attempt.event_id, html! { (words) })) }
+            td.lead.result { (badge(tone, word)) " " (event_link(cx, attempt.event_id, html! { (words) })) }
             td.wide { code.id { (attempt.event_id) } }
             td.figure.wide { (attempt.attempt) }
             td.figure.wide { (span(attempt.duration_ms.into())) }

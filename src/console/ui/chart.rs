@@ -86,7 +86,7 @@ struct Chart<'a> {
 }
 
 impl Chart<'_> {
-    fn render(&self, slots: &[Slot], minutes: u64) -> Markup {
+    fn render(&self, slots: &[Slot], last_minute: &Slot, minutes: u64) -> Markup {
         let write =
             |value: Option<f64>| value.map_or("–".into(), |it| (self.write)(it.round() as u64));
         let upper = |slot: &Slot| self.upper.and_then(|(value, _)| value(slot));
@@ -99,7 +99,7 @@ impl Chart<'_> {
         let peak = values.iter().chain(&uppers).flatten().copied().reduce(f64::max);
         let top = ceiling(peak.unwrap_or(0.0));
         let (line, area) = outline(&values, top);
-        let latest = slots.iter().rfind(|slot| (self.value)(slot).is_some());
+        let latest = slots.iter().chain([last_minute]).rfind(|slot| (self.value)(slot).is_some());
         let label =
             format!("{} in the last {minutes} minutes, at most {}", self.title, write(peak));
         let width = WIDTH / SLOTS as f64;
@@ -135,6 +135,10 @@ pub(in crate::console) fn charts(samples: &[Sample], minutes: u64) -> Markup {
     let edge = |back: u64| end.saturating_sub(back * width);
     let slots: Vec<_> =
         (0..SLOTS).rev().map(|back| slot(samples, edge(back + 1), edge(back))).collect();
+    // The rate of one slot is too jumpy for a headline.
+    let Slot { delivered_a_minute, failed_a_minute, .. } =
+        slot(samples, end.saturating_sub(60_000), end);
+    let last_minute = Slot { delivered_a_minute, failed_a_minute, ..Slot::default() };
     let counted =
         |title, class, unit, value| Chart { title, class, unit, value, upper: None, write: number };
     let latency = counted("Latency", "accent", "median", |it| it.median_ms);
@@ -144,7 +148,7 @@ pub(in crate::console) fn charts(samples: &[Sample], minutes: u64) -> Markup {
         Chart { upper: Some((|it| it.p95_ms, "p95")), write: span, ..latency },
         counted("Backlog", "warn", "waiting", |it| it.pending),
     ];
-    html! { div.charts { @for chart in charts { (chart.render(&slots, minutes)) } } }
+    html! { div.charts { @for chart in charts { (chart.render(&slots, &last_minute, minutes)) } } }
 }
 
 #[cfg(test)]

@@ -180,8 +180,8 @@ impl<'a> Diagnosis<'a> {
         }
         if health.dead > 0 {
             let detail = html! {
-                p { "They were given up on, and stay until they are replayed." }
-                @if found.is_empty() { (self.last_answer()) }
+                @if found.is_empty() && self.last_failure.is_some() { (self.last_answer()) }
+                @else { p { "They were given up on, and stay until they are replayed." } }
             };
             let fixes = html! {
                 @if cx.may(DeadRead) { a.button href=(cx.url(format_args!("dead?subscription={id}"))) { "See why" } }

@@ -46,7 +46,7 @@ impl Section {
             Self::Events => cx.url("events"),
             Self::Dead => cx.url("dead"),
             Self::Keys => cx.url("keys"),
-            Self::Workspaces => cx.top("workspaces"),
+            Self::Workspaces => cx.url("workspaces"),
         }
     }
 

@@ -5,4 +5,5 @@ pub(super) mod findings;
 pub(super) mod form;
 pub(super) mod layout;
 pub(super) mod parts;
+pub(super) mod payload;
 pub(super) mod words;

@@ -4,8 +4,9 @@ use std::fmt::Display;
 
 use maud::{Markup, html};
 
+use super::parts::Tone;
 use crate::bus::SubscriptionInfo;
-use crate::model::{Failure, Mode, Timestamp};
+use crate::model::{DeliveryState, Failure, Mode, Timestamp};
 
 /// With a comma between thousands.
 pub(in crate::console) fn number(value: u64) -> String {
@@ -97,6 +98,16 @@ pub(in crate::console) fn destination(it: &SubscriptionInfo) -> &str {
     }
 }
 
+/// Where a delivery stands. With no state, it was tried and is no longer queued.
+pub(in crate::console) fn state(state: Option<DeliveryState>) -> (Tone, &'static str) {
+    match state {
+        Some(DeliveryState::Delivered) => (Tone::Good, "Delivered"),
+        Some(DeliveryState::Pending) => (Tone::Warn, "Waiting"),
+        Some(DeliveryState::Dead) => (Tone::Bad, "Dead"),
+        None => (Tone::Plain, "Not delivered"),
+    }
+}
+
 /// What went wrong.
 pub(in crate::console) fn failure(failure: Failure) -> String {
     match failure {
@@ -126,10 +137,8 @@ pub(in crate::console) fn remedy(failure: Failure) -> &'static str {
         }
         Failure::Status(404 | 405 | 410) => "Check the URL's path, and that it takes a POST.",
         Failure::Status(429) => "The receiver wants fewer requests. Set a rate limit.",
-        Failure::Status(400..500) => {
-            "The receiver refused the request. Check what it expects of the body and the signature."
-        }
-        Failure::Status(_) => "The fault is on the receiver's side. Look in its logs.",
+        Failure::Status(400..500) => "Check what it expects of the body and the signature.",
+        Failure::Status(_) => "Look in the receiver's logs.",
         Failure::Timeout => {
             "Have the receiver answer first and work afterwards, or raise the timeout."
         }

@@ -3,6 +3,9 @@
 //! Nothing on the way of an event reports here. A workspace is sampled when somebody looks at it,
 //! and when a round in the background finds that its totals have moved.
 
+#[cfg(test)]
+mod tests;
+
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -22,7 +25,7 @@ use crate::store::AttemptsOf;
 const KEPT: Duration = Duration::from_secs(3660);
 const ROUND: Duration = Duration::from_secs(5);
 /// A round is followed by a rest this many times its own length, which bounds its share of a core.
-const REST_FACTOR: u32 = 200;
+const REST_FACTOR: u32 = 600;
 const LONGEST_REST: Duration = Duration::from_secs(60);
 /// With [`KEPT`], this bounds a ring.
 const CLOSEST_SAMPLES: Duration = Duration::from_millis(2500);
