@@ -129,9 +129,17 @@ impl Workspace {
         if visit.engine.is_stopping() {
             return Err(Error::ShutDown);
         }
-        let items = visit.engine.pull(&*visit.live(id)?, pull).await;
+        let subscriber = visit.live(id)?;
+        let items = visit.engine.pull(&subscriber, pull).await;
         // A key that was revoked during the wait must not see what came after.
-        self.enter(&[EventsConsume])?.live(id)?;
-        items
+        let Err(refusal) = self.enter(&[EventsConsume]).and_then(|visit| visit.live(id)) else {
+            return items;
+        };
+        let unseen: Vec<_> = items.iter().flatten().map(|item| item.receipt).collect();
+        if !unseen.is_empty() {
+            // If this fails, they come back when their leases end.
+            let _ = visit.engine.answer(&subscriber, unseen, Verdict::NotSent).await;
+        }
+        Err(refusal)
     }
 }

@@ -111,6 +111,24 @@ impl Subscriber {
     }
 }
 
+/// Gives back the leases of a pull that is dropped with its answer already on the way.
+struct WaitingPull<'a> {
+    subscriber: &'a Subscriber,
+    answer: oneshot::Receiver<Result<Vec<Leased>>>,
+}
+
+impl Drop for WaitingPull<'_> {
+    fn drop(&mut self) {
+        // From here on, the actor sees for itself that nobody is waiting.
+        self.answer.close();
+        if let Ok(Ok(unseen)) = self.answer.try_recv() {
+            let receipts = unseen.iter().map(|item| item.receipt).collect();
+            let (reply, _) = oneshot::channel();
+            self.subscriber.tell(Answer { receipts, verdict: Verdict::NotSent, reply });
+        }
+    }
+}
+
 /// What callers ask of a subscription's actor. They have checked its mode.
 impl Engine {
     /// Leases events. A stream subscription has at most `max_in_flight` leases open.
@@ -128,7 +146,8 @@ impl Engine {
     ) -> Result<Vec<Leased>> {
         let (reply, answer) = oneshot::channel();
         subscriber.tell(Wait { pull, reply });
-        answer.await.map_err(|_| self.actor_is_away())?
+        let mut waiting = WaitingPull { subscriber, answer };
+        (&mut waiting.answer).await.map_err(|_| self.actor_is_away())?
     }
 
     /// Ends leases with one verdict, durably, and returns how many of them were open.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Context, Handler, Message};
+use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
 use super::actor::SubscriptionActor;
@@ -27,6 +28,12 @@ impl Handler<Crash> for SubscriptionActor {
     fn handle(&mut self, _: Crash, _: &mut Context<Self>) {
         panic!("as the test asked");
     }
+}
+
+async fn start(folder: &tempfile::TempDir) -> Running {
+    let settings =
+        Settings { data_dir: folder.path().join("data"), min_free_disk: 0, ..Settings::default() };
+    Running::start(settings, || ()).await.unwrap()
 }
 
 async fn subscribe(engine: &Arc<Engine>) -> Arc<Subscriber> {
@@ -83,9 +90,7 @@ async fn ack(engine: &Engine, subscriber: &Subscriber, items: &[Leased]) -> usiz
 #[tokio::test]
 async fn an_actor_that_panics_is_rebuilt_from_the_store_and_loses_nothing() {
     let folder = tempfile::tempdir().unwrap();
-    let settings =
-        Settings { data_dir: folder.path().join("data"), min_free_disk: 0, ..Settings::default() };
-    let running = Running::start(settings, || ()).await.unwrap();
+    let running = start(&folder).await;
     let engine = &running.engine;
     let (victim, neighbour) = (subscribe(engine).await, subscribe(engine).await);
     let mut waiting = publish(engine, 10).await;
@@ -108,4 +113,22 @@ async fn an_actor_that_panics_is_rebuilt_from_the_store_and_loses_nothing() {
     let stats = engine.stats(&engine.catalog.all_tenants()).await.unwrap();
     assert_eq!((stats.delivered, stats.pending, stats.failed_attempts), (16 + 10, 6, 0));
     running.shutdown().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_pull_that_is_dropped_with_its_answer_unread_costs_no_attempt() {
+    let folder = tempfile::tempdir().unwrap();
+    let running = start(&folder).await;
+    let engine = &running.engine;
+    let subscriber = subscribe(engine).await;
+    let mut left =
+        Box::pin(engine.pull(&subscriber, Pull { max: 1, wait: PATIENCE, lease: PATIENCE * 10 }));
+    assert!((&mut left).now_or_never().is_none());
+    let ids = publish(engine, 2).await;
+    // Pulls are served in turn, so the first has its answer by now.
+    assert_eq!(pull(engine, &subscriber, 1).await[0].event.id(), ids[1]);
+
+    drop(left);
+    let back = pull(engine, &subscriber, 1).await;
+    assert_eq!((back[0].event.id(), back[0].attempt), (ids[0], 1));
 }

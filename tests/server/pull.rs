@@ -141,3 +141,19 @@ fn a_paused_subscription_gives_nothing_and_bad_options_are_named() {
     }
     assert_eq!(subscription.act("pull").items("data").len(), 1);
 }
+
+#[test]
+fn what_was_leased_to_a_key_that_is_revoked_comes_back_at_once_and_uncounted() {
+    let server = Server::start();
+    let subscription = server.consumer("pull", no_retries());
+    let body = br#"{"wait_ms":200000,"lease_ms":200000}"#;
+    let mut poll =
+        server.new_key(&["events:consume"]).begin("POST", &subscription.at("pull"), &[], body);
+    settle();
+    server.delete(&format!("keys/{}", server.list("keys")[0].text("key_id"))).expect(204);
+    let ids = server.publish_many(1);
+    poll.receive().unwrap().refused(401, "unauthorized");
+
+    let items = subscription.pull(patiently());
+    assert_eq!((event_ids(&items), items[0].number("attempt")), (ids, 1));
+}

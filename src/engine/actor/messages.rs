@@ -62,7 +62,11 @@ impl Handler<Answer> for SubscriptionActor {
         let mut ended = 0;
         for receipt in receipts {
             if let Some(flight) = self.leases.as_mut().and_then(|leases| leases.close(receipt)) {
-                self.finish(flight, verdict.clone());
+                match verdict {
+                    // Nothing is short here, so the next consumer need not be held off.
+                    Verdict::NotSent => self.give_back(flight, self.engine.clock.now()),
+                    _ => self.finish(flight, verdict.clone()),
+                }
                 ended += 1;
             }
         }

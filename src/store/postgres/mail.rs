@@ -80,12 +80,16 @@ impl Node {
             };
             let result = async { node.read_reply(subscription, written?).await }.await;
             let is_leased = result.is_ok();
+            let (confirm, seen) = oneshot::channel();
+            drop(reply.send((result, confirm)));
             // Otherwise the leases of a consumer that has left would cost an attempt each.
-            if !(reply.send(result).is_ok() && is_leased || receipts.is_empty()) {
+            if !(receipts.is_empty() || is_leased && seen.await.is_ok()) {
                 let _ = node.exchange(subscription, Call::Answer(receipts, Response::Unseen)).await;
             }
         });
-        answer.await.map_err(|_| Error::ShutDown)?
+        let (result, confirm) = answer.await.map_err(|_| Error::ShutDown)?;
+        let _ = confirm.send(());
+        result
     }
 
     async fn exchange(&self, subscription: SubscriptionId, call: Call) -> Result<Written> {
