@@ -54,7 +54,8 @@ pub(super) struct Lifeline {
     supervisor: actix::Addr<Supervisor>,
     workspace: WorkspaceNo,
     subscription: SubscriptionId,
-    _living: mpsc::Sender<()>,
+    /// A drain waits for every clone of this.
+    pub living: mpsc::Sender<()>,
 }
 
 impl Drop for Lifeline {
@@ -148,7 +149,7 @@ impl Supervisor {
             supervisor: self.engine.supervisor.clone(),
             workspace: tenant.number(),
             subscription: subscriber.id,
-            _living: living.clone(),
+            living: living.clone(),
         };
         self.started += 1;
         let arbiter = &self.arbiters[self.started % self.arbiters.len()];

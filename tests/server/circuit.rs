@@ -173,3 +173,17 @@ fn the_failures_of_engine_events_raise_no_more_of_them() {
     settle();
     assert_eq!(server.list("events?type=hookloft.*").len(), 5);
 }
+
+#[test]
+fn deaths_that_are_still_untold_are_announced_at_a_clean_stop() {
+    let (mut server, failing) = (Server::start(), Receiver::always(500));
+    let subscription = server.webhook(&failing, no_retries());
+    server.publish_many(1);
+    server.wait_for_list("events?type=hookloft.*", 1);
+    server.publish_many(7);
+    subscription.wait_for_health(json!({ "dead": 8 }));
+
+    server.restart();
+    let told = server.list("events?type=hookloft.delivery.dead");
+    assert_eq!(Vec::from_iter(told.iter().map(|event| event["data"].number("count"))), [7, 1]);
+}

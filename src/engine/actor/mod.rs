@@ -66,7 +66,7 @@ pub(crate) struct SubscriptionActor {
     stop_by: Option<Moment>,
 
     alarm: Alarm,
-    _lifeline: Lifeline,
+    lifeline: Lifeline,
 }
 
 impl SubscriptionActor {
@@ -94,7 +94,7 @@ impl SubscriptionActor {
             stop_by: None,
 
             alarm: Alarm::default(),
-            _lifeline: lifeline,
+            lifeline,
             engine,
             tenant,
             subscriber,
@@ -114,10 +114,11 @@ impl SubscriptionActor {
         }
         let now = self.engine.clock.now();
         self.settle();
-        self.send_notices(now);
+        self.send_notices(now, task);
         self.rest(now);
         let is_idle = self.flights.is_empty() && self.leases.is_none();
         if self.stop_by.is_some_and(|limit| is_idle || limit <= now) {
+            self.send_last_notices(now);
             return Poll::Ready(());
         }
         self.alarm.poll(task);
