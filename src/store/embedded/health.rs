@@ -61,6 +61,9 @@ impl Health {
         let _ = self.free.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |free| {
             Some(free.saturating_sub(bytes))
         });
+    }
+
+    pub fn recovered(&self) {
         if self.write_error.lock().take().is_some() {
             tracing::info!("the log can be written again");
         }

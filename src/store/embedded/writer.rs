@@ -15,6 +15,8 @@ use crate::model::Timestamp;
 const TICK: Duration = Duration::from_millis(500);
 /// A change of the skew beyond this is a step of the wall clock.
 const CLOCK_STEP_MS: u64 = 1000;
+/// After a failure, the log counts as well again once it takes this much: a large event.
+const PROBE_BYTES: usize = 1 << 20;
 
 pub(super) struct Writer {
     shared: Arc<Shared>,
@@ -47,15 +49,18 @@ impl Writer {
             {
                 continue;
             }
-            let result = self.commit(requests, is_tick);
+            let result = self.commit(requests);
             if is_last {
                 return result;
+            }
+            if is_tick && result.is_ok() {
+                self.look_for_recovery();
             }
             self.keep_pace();
         }
     }
 
-    fn commit(&mut self, requests: Vec<Request>, is_tick: bool) -> Result<()> {
+    fn commit(&mut self, requests: Vec<Request>) -> Result<()> {
         let shared = &*self.shared;
         if shared.limits.is_segment_done(&self.appender, Timestamp::now()) {
             self.appender.seal();
@@ -74,8 +79,6 @@ impl Writer {
         if skew_ms.abs_diff(stored) > CLOCK_STEP_MS {
             shared.state.lock().meta.timeline.reach(shared.clock.now());
             commit.stage(Record::Clock { skew_ms }, false);
-        } else if is_tick && shared.health.write_error().is_some() {
-            commit.stage(Record::Clock { skew_ms: stored }, false);
         }
         for settled in self.unwritten.drain(..) {
             commit.stage(Record::Settled(settled), false);
@@ -97,6 +100,14 @@ impl Writer {
                 self.unwritten = commit.abandon(&error);
                 Err(error)
             }
+        }
+    }
+
+    /// A small commit proves nothing: it may fit in the last block of a full disk.
+    fn look_for_recovery(&mut self) {
+        let health = &self.shared.health;
+        if health.write_error().is_some() && self.appender.try_out(PROBE_BYTES).is_ok() {
+            health.recovered();
         }
     }
 

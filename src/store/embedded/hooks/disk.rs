@@ -23,6 +23,8 @@ pub enum Condition {
     Well,
     /// A write stores half of its bytes, and fails.
     Full,
+    /// Only writes of up to a sector fit.
+    NearlyFull,
     SyncsFail,
     /// The power goes during the next sync.
     PowerFailing,
@@ -133,7 +135,8 @@ pub struct File {
 impl File {
     pub fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         on_disk(self.path.parent().unwrap(), |disk| match disk.condition {
-            Condition::Full => self
+            Condition::NearlyFull if bytes.len() <= SECTOR => Ok(()),
+            Condition::Full | Condition::NearlyFull => self
                 .file
                 .write_all_at(&bytes[..bytes.len() / 2], offset)
                 .and(Err(io::ErrorKind::StorageFull.into())),

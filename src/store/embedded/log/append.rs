@@ -106,13 +106,28 @@ impl Appender {
         frame::encode(&mut self.buffer, position, flags, record).map(|()| position)
     }
 
+    /// Writes and syncs this many bytes past the end, and cuts them off again.
+    pub fn try_out(&mut self, size: usize) -> io::Result<()> {
+        self.prepare()?;
+        // Random, so that a file system that compresses needs room for them too.
+        self.buffer.resize(size, 0);
+        rand::fill(&mut self.buffer[..]);
+        let written = self.write_past_end();
+        written.and(self.prepare())
+    }
+
+    fn write_past_end(&mut self) -> io::Result<()> {
+        let Some((segment, file)) = &self.active else { return Ok(()) };
+        self.ragged = true;
+        file.write_all_at(&self.buffer, self.end - segment.start)?;
+        file.sync_data()
+    }
+
     /// Makes the pushed records durable, and returns their size.
     pub fn commit(&mut self) -> io::Result<u64> {
         let size = self.buffer.len() as u64;
-        if let Some((segment, file)) = self.active.as_ref().filter(|_| size > 0) {
-            self.ragged = true;
-            file.write_all_at(&self.buffer, self.end - segment.start)?;
-            file.sync_data()?;
+        if self.active.is_some() && size > 0 {
+            self.write_past_end()?;
             self.ragged = false;
             self.end += size;
         }

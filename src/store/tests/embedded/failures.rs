@@ -42,6 +42,26 @@ async fn a_failing_disk_refuses_writes_keeps_outcomes_and_recovers() {
 }
 
 #[tokio::test]
+async fn a_disk_with_room_only_for_small_writes_is_not_healthy() {
+    let mut rig = rig(|_| {}).await;
+    let disk = Disk::under(rig.data_dir());
+    let (space, id) = rig.simple(false).await;
+    disk.set(Condition::NearlyFull);
+    assert!(rig.store.publish(&space, routed(&[id], drafts(50))).await.is_err());
+    let events = rig.publish(&space, &[id], drafts(1)).await;
+    for _ in 0..12 {
+        assert!(rig.store.health().is_err());
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+
+    disk.set(Condition::Well);
+    until("it is well", async || rig.store.health().is_ok()).await;
+    rig.lose_indexes().await;
+    rig.reopen().await;
+    assert_eq!(rig.history_ids(&space).await, events);
+}
+
+#[tokio::test]
 async fn below_min_free_disk_only_publishing_stops() {
     let mut rig = rig(|_| {}).await;
     let (space, id) = rig.simple(false).await;
