@@ -19,12 +19,18 @@ const WATCH_AFTER: Duration = Duration::from_millis(100);
 struct Socket(TcpStream);
 
 /// For `HttpServer::on_connect`: ends a long poll or a stream as soon as its client leaves.
+/// On Linux, it also drops a connection whose client has stopped taking its answer.
 ///
 /// It costs a second file descriptor for each connection. Without it, events may be leased to a
 /// consumer that has gone, and come back when their leases end.
 pub fn watch_connection(connection: &dyn Any, data: &mut Extensions) {
     let socket = connection.downcast_ref::<tokio::net::TcpStream>();
-    if let Some(Ok(copy)) = socket.map(|socket| socket.as_fd().try_clone_to_owned()) {
+    let Some(socket) = socket else { return };
+    // actix has no deadline for writing.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(socket)
+        .set_tcp_user_timeout(Some(Duration::from_secs(crate::bus::limits::ANSWER_PAUSE_SECONDS)));
+    if let Ok(copy) = socket.as_fd().try_clone_to_owned() {
         data.insert(Socket(copy.into()));
     }
 }

@@ -74,6 +74,32 @@ fn slow_and_idle_clients_are_dropped_and_hold_up_nobody() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn clients_that_never_read_their_answers_are_dropped() {
+    let server = Server::start();
+    let subscription = server.consumer("stream", json!({}));
+    server.publish_all(vec![event_of(MIB); 12]);
+    let sockets = || {
+        let files = std::fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap().flatten();
+        let targets = files.filter_map(|file| std::fs::read_link(file.path()).ok());
+        std::collections::BTreeSet::from_iter(
+            targets.filter(|it| it.to_string_lossy().starts_with("socket:")),
+        )
+    };
+    let before = sockets();
+    let _unread = [subscription.at("stream"), "events".into()].map(|path| {
+        let mut client = server.begin("GET", &path, &[], b"");
+        assert_eq!(client.receive_head().unwrap().status, 200);
+        client
+    });
+    let theirs = &sockets() - &before;
+    assert!(theirs.len() >= 2);
+
+    std::thread::sleep(ms(25_000));
+    eventually("they are dropped", || (&sockets() & &theirs).len() <= theirs.len() - 2);
+}
+
+#[test]
 fn a_flood_of_unfinished_uploads_is_refused_and_small_requests_go_on() {
     let server = Server::start();
     let (length, part) = ((16 * MIB).to_string(), vec![b' '; 8 * MIB]);
