@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
+use super::publish::Slice;
 use super::{Engine, Tenant};
 use crate::error::Result;
 use crate::filter::Subject;
@@ -71,12 +72,16 @@ async fn replay_page(engine: &Engine, tenant: &Tenant, job: &mut Job) -> Result<
             let paging = Paging { limit: PAGE, cursor: cursor.clone() };
             let page = engine.store.events(&tenant.info, search, paging).await?;
             // A test was meant for one subscription, once; and a replay is due at once.
-            let is_wanted = |event: &&Event| {
+            let is_wanted = |event: &Event| {
                 event.event_type() != "hookloft.test"
                     && event.draft().deliver_at.is_none_or(|at| at <= Timestamp::now())
                     && subscriber.accepts(&Subject::new(event.draft()))
             };
-            let ids = page.data.iter().filter(is_wanted).map(Event::id).collect();
+            let (mut ids, mut slice) = (Vec::new(), Slice::begin());
+            for event in &page.data {
+                ids.extend(is_wanted(event).then(|| event.id()));
+                slice.yield_if_spent().await;
+            }
             let replayed = repair(Repair::Resend(ids)).await?;
             let more = page.next_cursor.is_some();
             *cursor = page.next_cursor.or(cursor.take());

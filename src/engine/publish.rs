@@ -1,19 +1,36 @@
 //! The way in: rate limit, route, store.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use governor::clock::Clock as _;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
-use super::{Engine, Tenant};
+use super::{Engine, Subscriber, Tenant};
 use crate::error::{Error, Result};
 use crate::filter::Subject;
-use crate::model::{Draft, Published};
+use crate::model::{Draft, Published, SubscriptionId};
 use crate::store::Routed;
 
-/// Filters may keep the caller's thread this long before other requests get a turn.
+/// Filters may keep a thread this long before its other work gets a turn.
 const ROUTING_SLICE: Duration = Duration::from_millis(1);
+
+/// Shares a thread between one workspace's filters and everybody else.
+pub(super) struct Slice(Instant);
+
+impl Slice {
+    pub fn begin() -> Self {
+        Self(Instant::now())
+    }
+
+    pub async fn yield_if_spent(&mut self) {
+        if self.0.elapsed() > ROUTING_SLICE {
+            tokio::task::yield_now().await;
+            *self = Self::begin();
+        }
+    }
+}
 
 /// A workspace's `max_publish_rate`, which allows one second's events at once.
 pub(super) fn publish_limiter(per_second: f64) -> Option<DefaultDirectRateLimiter> {
@@ -28,14 +45,7 @@ impl Engine {
         let began = Instant::now();
         tenant.admit(drafts.len())?;
         let revision = self.revision();
-        let (mut events, mut slice) = (Vec::with_capacity(drafts.len()), began);
-        for draft in drafts {
-            if !events.is_empty() && slice.elapsed() > ROUTING_SLICE {
-                tokio::task::yield_now().await;
-                slice = Instant::now();
-            }
-            events.push(tenant.route(draft));
-        }
+        let events = tenant.route(drafts).await;
         let published = self.store_routed(tenant, revision, events).await?;
         self.metrics.observe_publish(began.elapsed());
         Ok(published)
@@ -45,7 +55,8 @@ impl Engine {
     pub(super) async fn announce(&self, tenant: &Tenant, draft: Draft) {
         loop {
             let revision = self.revision();
-            match self.store_routed(tenant, revision, vec![tenant.route(draft.clone())]).await {
+            let events = tenant.route(vec![draft.clone()]).await;
+            match self.store_routed(tenant, revision, events).await {
                 Err(error) if error.is_temporary() => {
                     tokio::time::sleep(Duration::from_secs(1)).await
                 }
@@ -56,13 +67,41 @@ impl Engine {
 }
 
 impl Tenant {
-    pub(super) fn route(&self, draft: Draft) -> Routed {
+    pub(super) async fn route(&self, drafts: Vec<Draft>) -> Vec<Routed> {
+        let (mut events, mut slice) = (Vec::with_capacity(drafts.len()), Slice::begin());
+        for draft in drafts {
+            if !events.is_empty() {
+                slice.yield_if_spent().await;
+            }
+            let (mut recipients, filtered) = self.candidates(&draft);
+            if !filtered.is_empty() {
+                let subject = Subject::new(&draft);
+                for subscriber in filtered {
+                    if subscriber.accepts(&subject) {
+                        recipients.push(subscriber.id);
+                    }
+                    slice.yield_if_spent().await;
+                }
+                recipients.sort_unstable();
+            }
+            events.push(Routed { draft, recipients });
+        }
+        events
+    }
+
+    /// Those whose patterns match: the ones with no filter, and the ones with one. No filter runs
+    /// under the lock, where the supervisor would have to wait for it.
+    fn candidates(&self, draft: &Draft) -> (Vec<SubscriptionId>, Vec<Arc<Subscriber>>) {
         let contents = self.contents();
-        let mut recipients = contents.router.matches(&draft.event_type);
-        let subject = Subject::new(&draft);
-        recipients.retain(|id| contents.subscribers.get(id).is_some_and(|it| it.accepts(&subject)));
-        drop(subject);
-        Routed { draft, recipients }
+        let (mut plain, mut filtered) = (contents.router.matches(&draft.event_type), Vec::new());
+        plain.retain(|id| match contents.subscribers.get(id) {
+            Some(subscriber) if subscriber.has_filter() => {
+                filtered.push(subscriber.clone());
+                false
+            }
+            found => found.is_some(),
+        });
+        (plain, filtered)
     }
 
     fn admit(&self, events: usize) -> Result<()> {

@@ -82,6 +82,10 @@ impl Subscriber {
         self.signal.raise();
     }
 
+    pub(super) fn has_filter(&self) -> bool {
+        self.filter.load().is_some()
+    }
+
     /// Whether the filter, if there is one, lets the event through.
     pub(super) fn accepts(&self, subject: &Subject) -> bool {
         let filter = self.filter.load();

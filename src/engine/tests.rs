@@ -37,6 +37,10 @@ async fn start(folder: &tempfile::TempDir) -> Running {
 }
 
 async fn subscribe(engine: &Arc<Engine>) -> Arc<Subscriber> {
+    subscribe_with(engine, None).await
+}
+
+async fn subscribe_with(engine: &Arc<Engine>, filter: Option<&str>) -> Arc<Subscriber> {
     let (id, tenant) =
         (SubscriptionId::generate(), engine.catalog.tenant(DEFAULT_WORKSPACE).unwrap());
     let subscription = Subscription {
@@ -48,7 +52,7 @@ async fn subscribe(engine: &Arc<Engine>) -> Arc<Subscriber> {
         max_in_flight: 64,
         circuit: None,
         ordered: false,
-        filter: None,
+        filter: filter.map(Into::into),
         description: None,
         created_at: Timestamp::now(),
         paused: false,
@@ -131,4 +135,24 @@ async fn a_pull_that_is_dropped_with_its_answer_unread_costs_no_attempt() {
     drop(left);
     let back = pull(engine, &subscriber, 1).await;
     assert_eq!((back[0].event.id(), back[0].attempt), (ids[0], 1));
+}
+
+#[tokio::test]
+async fn costly_filters_let_go_of_the_thread_and_the_catalog_between_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let running = start(&folder).await;
+    let engine = &running.engine;
+    let mut ids = Vec::new();
+    for _ in 0..20 {
+        ids.push(subscribe_with(engine, Some("data.all(n, n >= 0)")).await.id);
+    }
+    ids.sort();
+    let tenant = engine.catalog.tenant(DEFAULT_WORKSPACE).unwrap();
+    let event_type = EventType::parse("order.paid").unwrap();
+    let draft = Draft { event_type, ..Draft::of_engine("unused", &vec![1; 5000].into()) };
+
+    let mut routing = Box::pin(tenant.route(vec![draft]));
+    assert!((&mut routing).now_or_never().is_none());
+    timeout(PATIENCE, subscribe(engine)).await.expect("the supervisor is held up");
+    assert_eq!(routing.await[0].recipients, ids);
 }

@@ -89,7 +89,7 @@ impl Engine {
             };
             self.refresh().await?;
             revision = self.revision();
-            events = stale.into_iter().map(|event| tenant.route(event.draft)).collect();
+            events = tenant.route(stale.into_iter().map(|event| event.draft).collect()).await;
         }
         Err(Error::Overloaded)
     }
