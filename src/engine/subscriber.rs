@@ -8,7 +8,7 @@ use actix::{Addr, Message};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 use super::actor::{Answer, SubscriptionActor, Test, Wait};
 use super::{Engine, Tenant};
@@ -21,12 +21,16 @@ use crate::transport::Verdict;
 use crate::transport::handler::{Handler, HandlerFn};
 use crate::transport::lease::{Leased, Pull};
 
+/// Tests that may be waiting or under way. They are outside `max_in_flight` and the socket budget.
+const MAX_TESTS: usize = 16;
+
 /// It outlives its actor, which may be rebuilt.
 pub(crate) struct Subscriber {
     pub id: SubscriptionId,
     /// The actor reads this before each attempt, so a change holds as soon as it is stored here.
     config: ArcSwap<Subscription>,
     filter: ArcSwapOption<Result<Filter>>,
+    test_places: Arc<Semaphore>,
     pub(super) filter_errors: AtomicU64,
     /// The same, on the other nodes.
     pub(super) filter_errors_elsewhere: AtomicU64,
@@ -46,6 +50,7 @@ impl Subscriber {
             id: config.id,
             filter: compile(&config).into(),
             config: config.into(),
+            test_places: Arc::new(Semaphore::new(MAX_TESTS)),
             filter_errors: AtomicU64::new(0),
             filter_errors_elsewhere: AtomicU64::new(0),
             handler: ArcSwapOption::empty(),
@@ -193,6 +198,8 @@ impl Engine {
         tenant: &Tenant,
         subscriber: &Subscriber,
     ) -> Result<Attempt> {
+        let place =
+            subscriber.test_places.clone().try_acquire_owned().map_err(|_| Error::Overloaded)?;
         let draft =
             Draft::of_engine("test", &serde_json::json!({ "subscription_id": subscriber.id }));
         let stored = self
@@ -202,7 +209,7 @@ impl Engine {
         let id = stored.first().ok_or(Error::NotFound("event"))?.event_id;
         let event = self.store.event(&tenant.info, id).await?.ok_or(Error::NotFound("event"))?;
         let (reply, answer) = oneshot::channel();
-        subscriber.tell(Test { event, reply });
+        subscriber.tell(Test { event, reply, place });
         let attempt = answer.await.map_err(|_| self.actor_is_away())??;
         self.store.flush().await?;
         Ok(attempt)

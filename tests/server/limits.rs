@@ -169,3 +169,13 @@ fn connections_to_endpoints_that_were_used_once_are_closed() {
     receiver.wait_for(200);
     eventually("open files fall", || server.open_files() < before + 20);
 }
+
+#[test]
+fn tests_of_an_endpoint_that_hangs_cannot_use_up_the_sockets() {
+    let (server, hanging) = (Server::start(), Receiver::new(|_| Reply::Hang));
+    let subscription = server.webhook(&hanging, json!({ "delivery": { "timeout_ms": 300_000 } }));
+    let _tests = [(); 16].map(|()| server.begin("POST", &subscription.at("test"), &[], b""));
+    hanging.wait_for(16);
+    server.post(&subscription.at("test"), json!({})).refused(503, "overloaded");
+    assert_eq!(server.list("events?type=hookloft.test").len(), 16);
+}

@@ -88,3 +88,15 @@ fn hanging_endpoints_with_backlogs_hold_up_nobody_even_on_their_host() {
     }
     assert_eq!(server.get("stats").expect(200)["pending"], 8 * 5200);
 }
+
+#[test]
+fn a_test_that_waits_for_its_turn_is_not_sent_after_a_deletion() {
+    let (server, receiver) = (Server::start(), Receiver::ok());
+    let subscription = server.webhook(&receiver, json!({ "rate_limit": { "per_second": 0.1 } }));
+    subscription.act("test");
+    let mut waiting = server.begin("POST", &subscription.at("test"), &[], b"");
+    server.wait_for_list("events?type=hookloft.test", 2);
+    server.delete(&subscription.path).expect(204);
+    waiting.receive().unwrap().refused(404, "not_found");
+    assert_eq!(receiver.count(), 1);
+}

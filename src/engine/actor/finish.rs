@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
 use super::SubscriptionActor;
@@ -30,7 +30,7 @@ pub(super) struct Flight {
 
 pub(super) enum Purpose {
     Delivery(Ticket),
-    Test(oneshot::Sender<Result<Attempt>>),
+    Test(oneshot::Sender<Result<Attempt>>, OwnedSemaphorePermit),
 }
 
 impl Flight {
@@ -74,7 +74,7 @@ impl SubscriptionActor {
             Purpose::Delivery(ticket) => {
                 (ticket.attempts + 1, Some((ticket, self.fate(&ticket, refusal.as_ref()))))
             }
-            Purpose::Test(_) => (1, None),
+            Purpose::Test(..) => (1, None),
         };
         let attempt = Attempt {
             event_id: flight.event,
@@ -91,7 +91,7 @@ impl SubscriptionActor {
         if let Some((_, Fate::Dead(failure))) = delivery.filter(|_| !flight.is_engine_event) {
             self.notices.died(flight.event, failure);
         }
-        if let Purpose::Test(reply) = flight.purpose {
+        if let Purpose::Test(reply, _place) = flight.purpose {
             // The caller flushes the store as soon as it hears, so the record must be there first.
             self.window.queue.settle(vec![Outcome { attempt: Some(attempt.clone()), delivery }]);
             let _ = reply.send(Ok(attempt));
@@ -108,7 +108,7 @@ impl SubscriptionActor {
                 self.window.queue.release(vec![ticket]);
                 self.window.look_again();
             }
-            Purpose::Test(reply) => drop(reply.send(Err(Error::Overloaded))),
+            Purpose::Test(reply, _place) => drop(reply.send(Err(Error::Overloaded))),
         }
     }
 

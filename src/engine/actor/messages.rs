@@ -3,16 +3,13 @@
 use std::time::Duration;
 
 use actix::{Context, Handler, Message};
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::SubscriptionActor;
 use crate::error::{Error, Result};
 use crate::model::{Attempt, Event, Mode, Receipt};
 use crate::transport::Verdict;
 use crate::transport::lease::{Pull, Reply};
-
-/// Tests that may wait for their turn under the rate limit.
-const MAX_WAITING_TESTS: usize = 16;
 
 /// A consumer waits for events.
 pub(in crate::engine) struct Wait {
@@ -30,6 +27,8 @@ pub(in crate::engine) struct Answer {
 pub(in crate::engine) struct Test {
     pub event: Event,
     pub reply: oneshot::Sender<Result<Attempt>>,
+    /// Held until the attempt ends, even if its caller has left.
+    pub place: OwnedSemaphorePermit,
 }
 
 /// Some deliveries may have been due for longer than `pending_ttl`.
@@ -80,14 +79,11 @@ impl Handler<Test> for SubscriptionActor {
     type Result = ();
 
     fn handle(&mut self, test: Test, _: &mut Context<Self>) {
+        if self.config.mode() != Mode::Handler || self.subscriber.handler.load().is_some() {
+            return self.tests.push_back(test);
+        }
         let refusal =
-            if self.config.mode() == Mode::Handler && self.subscriber.handler.load().is_none() {
-                Error::WrongDeliveryMode("the subscription's handler is not registered".into())
-            } else if self.tests.len() >= MAX_WAITING_TESTS {
-                Error::Overloaded
-            } else {
-                return self.tests.push_back(test);
-            };
+            Error::WrongDeliveryMode("the subscription's handler is not registered".into());
         let _ = test.reply.send(Err(refusal));
     }
 }

@@ -133,8 +133,12 @@ impl SubscriptionActor {
 
     fn start_tests(&mut self, now: Moment) {
         while let Some(test) = self.tests.pop_front() {
+            if self.config.status() == Status::Deleted {
+                let _ = test.reply.send(Err(Error::NotFound("subscription")));
+                continue;
+            }
             match self.take_turn() {
-                Ok(()) => self.launch(test.event, Purpose::Test(test.reply), now),
+                Ok(()) => self.launch(test.event, Purpose::Test(test.reply, test.place), now),
                 Err(wait) if wait <= TEST_PATIENCE => return self.tests.push_front(test),
                 Err(retry_after) => {
                     let message = "the subscription's rate limit has no turn for a test yet".into();
