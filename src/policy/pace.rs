@@ -48,13 +48,15 @@ pub(crate) struct Pace {
     limiter: RateLimiter<NotKeyed, InMemoryState, FakeRelativeClock, NoOpMiddleware<Nanos>>,
     /// The limiter's clock is moved by hand, and stands at this instant.
     reached: Instant,
+    /// Until a first turn is taken nobody has been promised one, and none may be dated back.
+    is_unused: bool,
 }
 
 impl Pace {
     /// `None` if the limit is too high or low to be one.
     pub fn new(limit: RateLimit, now: Instant) -> Option<Self> {
         let limiter = RateLimiter::direct_with_clock(limit.quota()?, FakeRelativeClock::default());
-        Some(Self { limit, limiter, reached: now })
+        Some(Self { limit, limiter, reached: now, is_unused: true })
     }
 
     pub fn limit(&self) -> RateLimit {
@@ -66,7 +68,8 @@ impl Pace {
     /// A caller that was waiting is served as of the instant it was promised. Timers tick in
     /// milliseconds, so with a small burst their lateness would otherwise lower the rate.
     pub fn take(&mut self, now: Instant) -> Result<(), Instant> {
-        if now.saturating_duration_since(self.reached) > TIMER_SLACK + self.period() {
+        let has_idled = now.saturating_duration_since(self.reached) > TIMER_SLACK + self.period();
+        if std::mem::take(&mut self.is_unused) || has_idled {
             self.advance_to(now);
         }
         loop {
@@ -129,5 +132,14 @@ mod tests {
         for now in [start, start + Duration::from_secs(3600)] {
             assert_eq!((0..100).take_while(|_| pace.take(now).is_ok()).count(), 3);
         }
+    }
+
+    #[test]
+    fn the_second_turn_comes_a_whole_period_after_the_first() {
+        let made = Instant::now();
+        let mut pace = Pace::new(RateLimit::per_second(0.1), made).unwrap();
+        let first = made + Duration::from_secs(9);
+        assert_eq!(pace.take(first), Ok(()));
+        assert_eq!(pace.take(first), Err(first + Duration::from_secs(10)));
     }
 }
