@@ -19,6 +19,7 @@ use super::input::{Body, Optional};
 use super::openapi::Operation;
 use super::peer::departure;
 use super::route::{Needs, Reply, Route};
+use super::unread;
 use crate::bus::{EventStream, PullOptions};
 use crate::model::{Permission, Receipt};
 use crate::transport::lease::Leased;
@@ -81,6 +82,7 @@ async fn pull(
     call: Call,
     Optional(options): Optional<PullOptions>,
 ) -> Reply<Written<Items<Leased>>> {
+    unread::check_room(call.workspace.id())?;
     let items = tokio::select! {
         biased;
         items = call.workspace.pull(call.subscription()?, options) => items?,
@@ -116,8 +118,14 @@ async fn stream(call: Call, (): ()) -> Reply<ServerSentEvents> {
     let lease = call.param(LEASE)?.map(Duration::from_millis);
     let open = || call.workspace.stream(call.subscription()?, lease);
     let source = call.workspace.caller().bus().on_a_miss_refresh(open).await?;
+    unread::check_room(call.workspace.id())?;
     // actix asks for a chunk only when the last has gone out, so a stalled reader leases nothing.
-    let chunks = stream::iter([KEEP_ALIVE]).chain(stream::unfold(source, next_chunk));
+    let chunks = stream::unfold((source, call.workspace), |(mut source, workspace)| async {
+        unread::check_room(workspace.id()).ok()?;
+        let chunk = next_chunk(&mut source).await?;
+        Some((unread::pieces(workspace.id(), chunk), (source, workspace)))
+    });
+    let chunks = stream::iter([KEEP_ALIVE]).chain(chunks.flatten());
     let chunks = chunks.take_until(departure(call.request)).map(Ok::<_, Infallible>);
     let mut response = HttpResponse::Ok();
     response.content_type(EVENT_STREAM).insert_header((CACHE_CONTROL, "no-store"));
@@ -126,7 +134,7 @@ async fn stream(call: Call, (): ()) -> Reply<ServerSentEvents> {
     Ok(ServerSentEvents(response.force_close().streaming(chunks)))
 }
 
-async fn next_chunk(mut source: EventStream) -> Option<(Bytes, EventStream)> {
+async fn next_chunk(source: &mut EventStream) -> Option<Bytes> {
     let began = Instant::now();
     while began.elapsed() < KEEP_ALIVE_EVERY {
         let items = source.next_batch().await.ok()?;
@@ -137,10 +145,10 @@ async fn next_chunk(mut source: EventStream) -> Option<(Bytes, EventStream)> {
             write_event(&json, &mut chunk);
         }
         if !chunk.is_empty() {
-            return Some((chunk.into(), source));
+            return Some(chunk.into());
         }
     }
-    Some((KEEP_ALIVE, source))
+    Some(KEEP_ALIVE)
 }
 
 /// A field cannot hold a line break, so each CR, LF or CRLF starts another `data:` line.

@@ -33,6 +33,7 @@ mod schemas;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
+mod unread;
 mod webhooks;
 mod workspaces;
 

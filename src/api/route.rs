@@ -8,13 +8,13 @@ use actix_web::{HttpRequest, HttpResponse};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
-use super::ROUTES;
 use super::answer::Answer;
 use super::body::Held;
 use super::call::{Call, Param};
 use super::fault::Fault;
 use super::input::Input;
 use super::openapi::Operation;
+use super::{ROUTES, unread};
 use crate::bus::Bus;
 use crate::model::Permission;
 
@@ -92,7 +92,7 @@ impl Route {
                         }
                     };
                     let input = I::read(&request, &mut payload, &mut held).await?;
-                    handler(call, input).await?.into_response()
+                    route.within_budget(&request, handler(call, input).await?.into_response()?)
                 };
                 let reply = reply.await;
                 finish(request, reply)
@@ -177,6 +177,19 @@ impl Route {
 
     pub fn placeholders(&self) -> impl Iterator<Item = &str> {
         self.segments.iter().filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'))
+    }
+
+    /// Only a read can still be refused here: any other call has had its effect.
+    fn within_budget(&self, request: &HttpRequest, response: HttpResponse) -> Reply<HttpResponse> {
+        if unread::is_large(&response)
+            && let (Some(workspace), _) = self.captures(request.match_info().unprocessed())
+        {
+            if self.method == Method::GET {
+                unread::check_room(workspace)?;
+            }
+            return Ok(unread::counted(workspace, response));
+        }
+        Ok(response)
     }
 
     fn takes(&self, method: &Method) -> bool {

@@ -97,6 +97,8 @@ pub const UNFINISHED_BODY_BYTES: usize = 48 * MIB;
 pub const BODY_SECONDS: u64 = 30;
 /// How long an HTTP request's body may pause.
 pub const BODY_PAUSE_SECONDS: u64 = 10;
+/// Bytes of one workspace's large HTTP answers that wait for their clients before more are refused.
+pub const UNREAD_ANSWER_BYTES: usize = 128 * MIB;
 /// How long an HTTP client may take none of an answer that is waiting to go out, on Linux.
 pub const ANSWER_PAUSE_SECONDS: u64 = 30;
 

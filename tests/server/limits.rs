@@ -179,3 +179,25 @@ fn tests_of_an_endpoint_that_hangs_cannot_use_up_the_sockets() {
     server.post(&subscription.at("test"), json!({})).refused(503, "overloaded");
     assert_eq!(server.list("events?type=hookloft.test").len(), 16);
 }
+
+#[test]
+fn unread_answers_fill_the_budget_of_their_own_workspace_alone() {
+    let server = Server::start();
+    let (other, subscription) = (server.new_workspace("other"), server.consumer("pull", json!({})));
+    server.publish_all(vec![event_of(MIB); 9]);
+    other.publish_event(event_of(MIB));
+    let mut unread = Vec::new();
+    let refused = (0..40).find(|_| {
+        let mut client = server.begin("GET", "events", &[], b"");
+        let status = client.receive_head().unwrap().status;
+        unread.push(client);
+        status == 503
+    });
+    assert!(refused.is_some_and(|count| count >= 12), "refused after {refused:?}");
+    server.post(&subscription.at("pull"), json!({})).refused(503, "overloaded");
+    server.get("stats").expect(200);
+    assert_eq!(other.list("events").len(), 1);
+
+    drop(unread);
+    until_equal(200, || server.get("events").status);
+}
