@@ -17,7 +17,7 @@ use super::answer::{Answer, Items, Json, Written, open_list};
 use super::call::{Call, Param};
 use super::input::{Body, Optional};
 use super::openapi::Operation;
-use super::peer::departure;
+use super::peer::{departure, late_departure};
 use super::route::{Needs, Reply, Route};
 use super::unread;
 use crate::bus::{EventStream, PullOptions};
@@ -86,7 +86,7 @@ async fn pull(
     let items = tokio::select! {
         biased;
         items = call.workspace.pull(call.subscription()?, options) => items?,
-        () = departure(call.request.clone()), if options.wait_ms > 0 => Vec::new(),
+        () = late_departure(call.request.clone()), if options.wait_ms > 0 => Vec::new(),
     };
     let mut json = open_list(&items, weight(&items), write_item);
     json.push(b'}');

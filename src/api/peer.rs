@@ -35,9 +35,14 @@ pub fn watch_connection(connection: &dyn Any, data: &mut Extensions) {
     }
 }
 
+/// As [`departure`], for a wait that is often short.
+pub(super) async fn late_departure(request: HttpRequest) {
+    tokio::time::sleep(WATCH_AFTER).await;
+    departure(request).await;
+}
+
 /// Ends when the client has closed its side, or never if that cannot be known.
 pub(super) async fn departure(request: HttpRequest) {
-    tokio::time::sleep(WATCH_AFTER).await;
     match request.conn_data::<Socket>() {
         Some(Socket(socket)) if has_closed(socket).await.unwrap_or(false) => {}
         _ => pending().await,

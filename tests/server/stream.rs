@@ -36,6 +36,16 @@ fn the_events_of_a_consumer_that_vanishes_go_to_the_next() {
 }
 
 #[test]
+fn a_stream_that_is_closed_at_once_is_leased_nothing() {
+    let server = Server::start();
+    let subscription = server.consumer("stream", json!({}));
+    drop(subscription.stream(600_000));
+    let ids = server.publish_many(1);
+    let item = subscription.stream(600_000).item();
+    item.assert_has(json!({ "attempt": 1, "event": { "event_id": ids[0] } }));
+}
+
+#[test]
 fn a_consumer_that_stops_reading_is_given_no_more() {
     let server = Server::start();
     let subscription =
