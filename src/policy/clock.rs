@@ -14,10 +14,6 @@ pub(crate) use crate::testing::wall_clock;
 pub(crate) struct Moment(pub u64);
 
 impl Moment {
-    pub fn since(self, earlier: Self) -> Duration {
-        Duration::from_millis(self.0.saturating_sub(earlier.0))
-    }
-
     pub fn before(self, span: Duration) -> Self {
         Self(self.0.saturating_sub(millis(span)))
     }
@@ -128,7 +124,9 @@ mod tests {
     fn a_wall_time_keeps_its_distance_from_now() {
         for skew in [-HOUR_MS, HOUR_MS] {
             let clock = Clock::start(skew);
-            let wait = clock.moment_of(millis(wall_time()) + 60_000).since(clock.now());
+            let wait = Duration::from_millis(
+                clock.moment_of(millis(wall_time()) + 60_000).0 - clock.now().0,
+            );
             assert!((59..=60).contains(&wait.as_secs()), "{wait:?}");
             assert!((clock.skew_ms() - skew).abs() < 1000);
         }

@@ -12,13 +12,10 @@ const ENCODED_BYTES: usize = 88;
 
 /// Signs requests in one format, with keys that are set up once.
 pub(crate) struct Signer {
-    format: Format,
+    pub(super) format: Format,
     algorithm: Algorithm,
     keys: Vec<(Key, Option<SystemTime>)>,
 }
-
-/// The three headers that authenticate one request.
-pub(crate) type SignedHeaders = [(&'static str, String); 3];
 
 impl Signer {
     /// Takes the secrets newest first, each with the time at which it stops signing.
@@ -35,21 +32,6 @@ impl Signer {
         let mut keys = vec![parsed.next().ok_or(SecretError::Absent)??];
         keys.extend(parsed.flatten());
         Ok(Self { format, algorithm, keys })
-    }
-
-    /// The id, timestamp and signature headers for `body`, sent at `now`.
-    pub fn headers(
-        &self,
-        id: &str,
-        now: SystemTime,
-        body: &[u8],
-    ) -> Result<SignedHeaders, SecretError> {
-        let names = self.format.header_names();
-        let timestamp = Self::timestamp(now).to_string();
-        let mut signatures = Vec::new();
-        self.write_signatures(id.as_bytes(), timestamp.as_bytes(), body, now, &mut signatures)?;
-        let signatures = String::from_utf8_lossy(&signatures).into_owned();
-        Ok([(names.id, id.into()), (names.timestamp, timestamp), (names.signature, signatures)])
     }
 
     /// The number in the timestamp header of a request sent at `now`.

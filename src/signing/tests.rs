@@ -3,7 +3,6 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use proptest::prelude::*;
 
-use super::sign::SignedHeaders;
 use super::*;
 
 const BODY: &[u8] = br#"{"test": 2432232314}"#;
@@ -18,6 +17,30 @@ const SCHEMES: [(Format, Algorithm); 5] = [
 
 fn at(seconds: u64) -> SystemTime {
     UNIX_EPOCH + Duration::from_secs(seconds)
+}
+
+/// The three headers that authenticate one request.
+type SignedHeaders = [(&'static str, String); 3];
+
+impl Signer {
+    /// The id, timestamp and signature headers for `body`, sent at `now`.
+    fn headers(
+        &self,
+        id: &str,
+        now: SystemTime,
+        body: &[u8],
+    ) -> Result<SignedHeaders, impl std::fmt::Debug> {
+        let names = self.format.header_names();
+        let timestamp = Self::timestamp(now).to_string();
+        let mut signatures = Vec::new();
+        self.write_signatures(id.as_bytes(), timestamp.as_bytes(), body, now, &mut signatures)?;
+        let signatures = String::from_utf8_lossy(&signatures).into_owned();
+        Ok::<_, super::key::SecretError>([
+            (names.id, id.into()),
+            (names.timestamp, timestamp),
+            (names.signature, signatures),
+        ])
+    }
 }
 
 fn signer(format: Format, algorithm: Algorithm, secret: &Secret) -> Signer {

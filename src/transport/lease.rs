@@ -85,7 +85,7 @@ impl<T> Leases<T> {
         };
         let deadline = now + pull.lease;
         let lease = |(event, attempt, held)| {
-            let receipt = Receipt(rand::random());
+            let receipt = Receipt::generate();
             self.open.insert(receipt, (deadline, held));
             self.deadlines.insert((deadline, receipt));
             Leased { receipt, attempt, event }
