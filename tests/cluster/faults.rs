@@ -123,7 +123,7 @@ fn an_outcome_from_during_a_long_outage_is_stored_later() {
     database.server.crash();
     release.set(true);
     // Past the leases' end.
-    std::thread::sleep(ms(11_000));
+    std::thread::sleep(ms(9_000));
     database.server.start_again();
     wait_for_readiness(&nodes[0], 200);
     nodes[0].wait_for("stats", json!({ "delivered": 5, "pending": 0 }));

@@ -1,6 +1,6 @@
 //! The node's membership of the cluster, and the shards that it leases.
 //!
-//! The database lets another node evict this one 10 s after its last renewal. This one stops
+//! The database lets another node evict this one 8 s after its last renewal. This one stops
 //! starting attempts well before then, by its own clock, which also runs while it is frozen.
 
 use std::collections::BTreeSet;
@@ -22,7 +22,7 @@ use crate::store::{News, Tenure};
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// How long after a renewal was sent its leases are relied on.
-const TRUSTED_FOR: Duration = Duration::from_secs(8);
+const TRUSTED_FOR: Duration = Duration::from_secs(6);
 /// The same for a poll. It bounds how late a pause or a deletion can take hold here.
 const CURRENT_FOR: Duration = Duration::from_secs(1);
 /// How often the node looks whether the actors of a shard that it is giving up have ended.

@@ -19,7 +19,7 @@ pub(super) struct Offline {
 /// A node that was killed is forgotten here as it would be by another.
 const SHUT_OUT_NODES: &str = "
     BEGIN; SELECT pg_advisory_xact_lock(x'686f6f6b'::integer, 0); LOCK TABLE nodes;
-    DELETE FROM nodes WHERE renewed < now() - interval '10 s'";
+    DELETE FROM nodes WHERE renewed < now() - interval '8 s'";
 
 impl Offline {
     /// Does all of `work` or none of it. Nodes that start meanwhile wait.

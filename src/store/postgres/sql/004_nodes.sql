@@ -27,7 +27,7 @@ BEGIN
     -- After an outage of the database or a step of its clock, all get a moment to renew.
     IF v_steady_since < now() - interval '3 s' THEN
         DELETE FROM nodes WHERE id = ANY(array(
-            SELECT id FROM nodes WHERE renewed < now() - interval '10 s' FOR UPDATE SKIP LOCKED
+            SELECT id FROM nodes WHERE renewed < now() - interval '8 s' FOR UPDATE SKIP LOCKED
         ));
     END IF;
     FOR i IN 1..cardinality(p_released) LOOP
