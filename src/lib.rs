@@ -50,6 +50,8 @@ mod engine;
 mod error;
 mod files;
 mod filter;
+#[doc(hidden)]
+pub mod internals;
 mod metrics;
 mod model;
 mod policy;

@@ -25,6 +25,7 @@ use tokio::runtime::Handle;
 
 use self::budget::Budgets;
 pub(crate) use self::catalog::{Catalog, Tenant};
+pub(crate) use self::router::Router;
 pub(crate) use self::subscriber::Subscriber;
 use self::supervisor::Supervisor;
 pub(crate) use self::threads::Running;
