@@ -27,6 +27,14 @@ pub(crate) fn create_atomically(path: &Path, bytes: &[u8]) -> io::Result<bool> {
     Ok(made)
 }
 
+/// Makes or replaces a file, which is locked from before it has its name until the result is dropped.
+#[cfg(feature = "server")]
+pub(crate) fn write_locked(path: &Path, bytes: &[u8]) -> io::Result<File> {
+    let file = staged(path, bytes)?;
+    file.as_file().lock()?;
+    Ok(file.persist(path)?)
+}
+
 /// Makes the names in a folder durable. Syncing a new file does not do that for its name.
 pub(crate) fn sync_folder(path: impl AsRef<Path>) -> io::Result<()> {
     File::open(path)?.sync_all()

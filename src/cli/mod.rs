@@ -5,6 +5,7 @@ macro_rules! examples {
     ($($arguments:literal),+ $(,)?) => { concat!("Examples:", $("\n  hookloft ", $arguments),+) };
 }
 
+mod address;
 mod admin_key;
 mod backup;
 mod client;

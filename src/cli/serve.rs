@@ -6,17 +6,13 @@ use std::num::NonZero;
 use std::time::Duration;
 
 use actix_web::dev::Server;
-use actix_web::rt::signal::unix::{SignalKind, signal};
 use actix_web::{App, HttpServer, rt, web};
 use tracing_subscriber::EnvFilter;
 
-use super::Outcome;
+use super::{Outcome, address, signals};
 use crate::bus::Bus;
 use crate::settings::{AdminKey, LogFormat, Settings, SettingsArgs};
-use crate::{api, console, files};
-
-/// The file in `data_dir` that tells clients where the server listens.
-pub(super) const ADDRESS_FILE: &str = "address";
+use crate::{api, console};
 
 const WANTED_OPEN_FILES: u64 = 1 << 20;
 const MAX_CONNECTIONS: u64 = 20_000;
@@ -46,28 +42,22 @@ fn start_logging(format: LogFormat) {
 }
 
 async fn serve(settings: Settings, open_files: u64) -> Outcome {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let (listen, address_file) = (settings.listen, settings.data_dir.join(ADDRESS_FILE));
+    let stop = signals::catch(signals::STOP)?;
+    let (listen, data_dir) = (settings.listen, settings.data_dir.clone());
     let bus = Bus::with_settings(settings).await?;
     announce(&bus.load_admin_key()?);
     let (server, address) =
         bind(&bus, listen, open_files).map_err(|cause| format!("listen: {listen}: {cause}"))?;
-    // With a database, nothing else makes the folder.
-    files::create_parents(&address_file)
-        .and_then(|()| files::write_atomically(&address_file, format!("{address}\n").as_bytes()))
-        .map_err(|cause| format!("{}: {cause}", address_file.display()))?;
+    let posted = address::post(&data_dir, address)?;
     tracing::info!("listening on http://{address}");
 
     let (handle, mut server) = (server.handle(), rt::spawn(server));
     tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop.cancelled() => {}
         ended = &mut server => return Ok(ended??),
     }
     tracing::info!("stopping");
-    // While the folder is still ours. A leftover is harmless: the next start replaces it.
-    let _ = std::fs::remove_file(address_file);
+    drop(posted);
     // The port stays open meanwhile, so that /readyz can fail and consumers can acknowledge.
     let stopped = bus.shutdown().await;
     handle.stop(true).await;

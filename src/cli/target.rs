@@ -1,15 +1,13 @@
 //! Which server a client command talks to, and with which key.
 
 use std::error::Error;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
-use std::{fs, io};
 
 use clap::Args;
 use url::Url;
 
-use super::Outcome;
-use super::serve::ADDRESS_FILE;
+use super::{Outcome, address};
 use crate::settings::{Settings, SettingsArgs};
 use crate::signing::Secret;
 
@@ -85,29 +83,12 @@ fn parse_url(text: &str) -> Outcome<Url> {
 }
 
 fn local_url(settings: &Settings) -> Outcome<Option<Url>> {
-    let path = settings.data_dir.join(ADDRESS_FILE);
-    let unreadable = |cause: &dyn Error| format!("{}: {cause}", path.display());
-    let mut address: SocketAddr = match fs::read_to_string(&path) {
-        Ok(text) => text.trim().parse().map_err(|cause| unreadable(&cause))?,
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-        Err(cause) => return Err(unreadable(&cause).into()),
-    };
-    if is_abandoned(settings) {
-        return Ok(None);
-    }
+    let Some(mut address) = address::find(&settings.data_dir)? else { return Ok(None) };
     if address.ip().is_unspecified() {
         let is_v4 = address.is_ipv4();
         address.set_ip(if is_v4 { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
     Ok(Some(Url::parse(&format!("http://{address}"))?))
-}
-
-/// A killed server leaves its address behind, and the port may since have become a stranger's.
-/// A live one holds the lock on its embedded store's folder.
-fn is_abandoned(settings: &Settings) -> bool {
-    let folder = &settings.data_dir;
-    let is_embedded = settings.database_url.is_none() && folder.join("format").exists();
-    is_embedded && fs::File::open(folder).is_ok_and(|folder| folder.try_lock_shared().is_ok())
 }
 
 fn not_running(settings: &Settings) -> Box<dyn Error> {

@@ -1,7 +1,7 @@
 //! Connecting, migrating, and what stops a start.
 
 use std::net::TcpListener;
-use std::thread;
+use std::{fs, thread};
 
 use crate::nodes::*;
 use crate::support::*;
@@ -109,4 +109,17 @@ fn the_master_key_rotates_once_every_node_has_stopped() {
     node.configure(|setup| setup.unset("master_key").set("master_key_file", file.display()));
     node.start_again();
     assert_eq!(subscription.pull(json!({}))[0]["event"]["data"], "before");
+}
+
+#[test]
+fn commands_find_a_running_node_and_distrust_the_address_of_a_killed_one() {
+    let Some(database) = database() else { return };
+    let ([mut node], stranger) = (start_nodes(&database), Receiver::ok());
+    let stats = |node: &Server| node.setup().command().arg("stats").output().unwrap();
+    assert!(stats(&node).status.success());
+    node.kill();
+    fs::write(node.setup().data_dir().join("address"), stranger.address().to_string()).unwrap();
+    let refusal = String::from_utf8(stats(&node).stderr).unwrap();
+    assert!(refusal.contains("no server is running"), "{refusal}");
+    assert_eq!(stranger.connections(), 0);
 }
