@@ -123,3 +123,13 @@ fn commands_find_a_running_node_and_distrust_the_address_of_a_killed_one() {
     assert!(refusal.contains("no server is running"), "{refusal}");
     assert_eq!(stranger.connections(), 0);
 }
+
+#[test]
+fn a_database_with_no_store_is_not_given_one_by_a_rotation() {
+    let Some(database) = database() else { return };
+    let setup = node_at(&database.url());
+    let rotate = ["master-key", "rotate", "--new-key-file", "next.key"];
+    let refusal = String::from_utf8(setup.command().args(rotate).output().unwrap().stderr).unwrap();
+    assert!(refusal.contains("holds no store"), "{refusal}");
+    assert_eq!(database.sql("SELECT count(*) FROM pg_namespace WHERE nspname = 'hookloft'"), "0");
+}

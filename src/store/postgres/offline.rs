@@ -21,6 +21,17 @@ const SHUT_OUT_NODES: &str = "
     BEGIN; SELECT pg_advisory_xact_lock(x'686f6f6b'::integer, 0); LOCK TABLE nodes;
     DELETE FROM nodes WHERE renewed < now() - interval '8 s'";
 
+async fn connect(url: &str) -> Result<Session> {
+    Link::alone(&Address::parse(url)?, LONG_PATIENCE)?.session().await
+}
+
+/// A mistyped database must not look like a success, with the real one still under its old key.
+async fn require_installation(url: &str) -> Result<()> {
+    let found =
+        connect(url).await?.one("SELECT to_regclass('installation') IS NOT NULL", &[]).await?;
+    if found.get(0) { Ok(()) } else { Err(Error::storage("the database holds no store")) }
+}
+
 impl Offline {
     /// Does all of `work` or none of it. Nodes that start meanwhile wait.
     pub async fn transact(
@@ -29,7 +40,7 @@ impl Offline {
         work: impl AsyncFnOnce(&Self) -> Result<()>,
     ) -> Result<()> {
         let transact = async {
-            let session = Link::alone(&Address::parse(url)?, LONG_PATIENCE)?.session().await?;
+            let session = connect(url).await?;
             let master = Cipher::new(master.bytes())?;
             let clock = schema::prepare(&session, &master).await?;
             session.run(SHUT_OUT_NODES).await?;
@@ -46,6 +57,7 @@ impl Offline {
 
 /// Wraps every workspace's key under `new`. Nothing else is encrypted under the master key for long.
 pub(in crate::store) async fn rewrap(url: &str, old: &MasterKey, new: &MasterKey) -> Result<()> {
+    require_installation(url).await.map_err(at_start)?;
     let new = Cipher::new(new.bytes())?;
     let rewrap = async |Offline { session, master, .. }: &Offline| {
         let wrapped = "SELECT number, sealed_key FROM workspaces WHERE sealed_key IS NOT NULL";
