@@ -161,3 +161,19 @@ fn a_bulk_replay_runs_once_whichever_node_is_asked() {
     thread::sleep(ms(1000));
     receiver.wait_for_exactly(60);
 }
+
+#[test]
+fn a_node_whose_clock_is_behind_still_reaches_an_owner() {
+    let Some(database) = database() else { return };
+    let [behind] = start_nodes(&database);
+    // The check keeps the first node from putting the time right before the second reads it.
+    database.sql(
+        "UPDATE installation SET skew_ms = 60000;
+        ALTER TABLE installation ALTER skew_ms SET DEFAULT 60000, ADD CHECK (skew_ms = 60000)",
+    );
+    let _ahead = node_at(&database.url()).start();
+    wait_for_balance(&database, 2);
+    for _ in 0..20 {
+        assert!(behind.consumer("pull", json!({})).pull(json!({})).is_empty());
+    }
+}

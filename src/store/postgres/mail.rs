@@ -30,7 +30,7 @@ const IS_ALIVE: &str = "SELECT FROM nodes WHERE id = $1 AND renewed > now() - in
 
 #[derive(Serialize, Deserialize)]
 enum Letter {
-    Call { id: u64, subscription: SubscriptionId, call: Call, sent: Moment },
+    Call { id: u64, subscription: SubscriptionId, call: Call },
     Reply { id: u64, reply: Written },
 }
 
@@ -107,12 +107,12 @@ impl Node {
         call: Call,
         mut answer: oneshot::Receiver<Written>,
     ) -> Result<Written> {
-        let (shard, sent) = (self.catalog.queue(subscription)?.shard, self.clock.now());
-        let give_up = sent + PICK_UP + patience(&call);
-        let sealed = self.seal(&Letter::Call { id, subscription, call, sent })?;
+        let (shard, patience) = (self.catalog.queue(subscription)?.shard, patience(&call));
+        let sealed = self.seal(&Letter::Call { id, subscription, call })?;
         let link = &self.links.requests;
         let posted = link.query(TO_OWNER, &[&shard, &self.leases.node(), &sealed]).await?;
         let owner: i32 = posted.first().ok_or(Error::Overloaded)?.get(0);
+        let give_up = self.clock.now() + PICK_UP + patience;
         self.ring(owner);
         loop {
             if let Ok(written) = timeout(OWNER_CHECK, &mut answer).await {
@@ -146,8 +146,9 @@ impl Node {
         }
     }
 
-    /// Acts on a letter that a poll has fetched.
-    pub fn receive(self: &Arc<Self>, sender: i32, sealed: &[u8]) {
+    /// Acts on a letter that a poll has fetched. `sent` is by this node's clock, since the
+    /// sender's may differ.
+    pub fn receive(self: &Arc<Self>, sender: i32, sent: Moment, sealed: &[u8]) {
         let text = self.master.open(Purpose::Mail, sealed).unwrap_or_default();
         match serde_json::from_slice(&text) {
             Ok(Letter::Reply { id, reply }) => {
@@ -155,9 +156,7 @@ impl Node {
                     let _ = caller.send(reply);
                 }
             }
-            Ok(Letter::Call { id, subscription, call, sent })
-                if self.clock.now() < sent + PICK_UP =>
-            {
+            Ok(Letter::Call { id, subscription, call }) if self.clock.now() < sent + PICK_UP => {
                 let node = self.clone();
                 self.runtime.spawn(async move {
                     let reply = node.serve(subscription, call).await.into();

@@ -21,10 +21,11 @@ const REST: (Duration, Duration) = (Duration::from_millis(2), Duration::from_mil
 
 /// Every transaction that this poll cannot see is at or after its `horizon`, so the next misses none.
 const POLL: &str = "
-    WITH letters AS (DELETE FROM mail WHERE recipient = $1 RETURNING sender, sealed)
+    WITH letters AS (DELETE FROM mail WHERE recipient = $1 RETURNING sender, sent, sealed)
     SELECT (SELECT revision FROM installation) AS revision,
         pg_snapshot_xmin(pg_current_snapshot())::text AS horizon,
         array(SELECT sender FROM letters) AS senders, array(SELECT sealed FROM letters) AS letters,
+        array(SELECT greatest(clock_ms() - date_part('epoch', sent) * 1000, 0)::bigint FROM letters) AS ages,
         coalesce(array_agg(number), '{}') AS queues, coalesce(array_agg(placed), '{}') AS placed,
         coalesce(array_agg(last_timed), '{}') AS last_timed
     FROM queues
@@ -85,7 +86,9 @@ async fn poll(node: &Arc<Node>, horizon: &mut String) -> Result<()> {
     }
     let letters =
         row.get::<_, Vec<i32>>("senders").into_iter().zip(row.get::<_, Vec<&[u8]>>("letters"));
-    letters.for_each(|(sender, sealed)| node.receive(sender, sealed));
+    for ((sender, sealed), age_ms) in letters.zip(row.get::<_, Vec<i64>>("ages")) {
+        node.receive(sender, sent.before(Duration::from_millis(age_ms.cast_unsigned())), sealed);
+    }
     followed
 }
 
