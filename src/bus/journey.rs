@@ -6,8 +6,9 @@ use futures_util::future::try_join_all;
 
 use super::Workspace;
 use super::access::Visit;
+use crate::engine::{Slice, Subscriber};
 use crate::error::{Error, Result};
-use crate::filter::{Filter, Subject};
+use crate::filter::Subject;
 use crate::model::Permission::{DeadReplay, EventsRead, SubscriptionsRead};
 use crate::model::{Attempt, DeliveryId, DeliveryStatus, Event, EventId, Paging};
 use crate::model::{DeliveryState, Subscription, SubscriptionId};
@@ -63,13 +64,12 @@ fn takes_type(subscription: &Subscription, event: &Event) -> bool {
     subscription.types.iter().any(|pattern| pattern.matches(event.event_type()))
 }
 
-fn miss(subscription: &Subscription, event: &Event) -> Miss {
-    if !takes_type(subscription, event) {
+fn miss(subscriber: &Subscriber, event: &Event, subject: &Subject) -> Miss {
+    let subscription = subscriber.config();
+    if !takes_type(&subscription, event) {
         return Miss::OtherTypes;
     }
-    // Not the subscriber's own filter, which would count a failure here in its health.
-    let passes = |source| Filter::compile(source).ok()?.matches(&Subject::new(event.draft())).ok();
-    match subscription.filter.as_deref().map_or(Some(true), passes) {
+    match subscriber.judge(subject) {
         _ if subscription.deleted_at.is_some() => Miss::Deleted,
         None => Miss::FilterFailed,
         Some(false) => Miss::FilteredOut,
@@ -87,27 +87,31 @@ impl Workspace {
         for attempt in page.data {
             tried.entry(attempt.subscription_id).or_default().push(attempt);
         }
-        let mut candidates: Vec<_> =
-            visit.tenant.subscribers().iter().map(|it| it.config()).collect();
-        candidates.sort_by_cached_key(|it| {
-            (!tried.contains_key(&it.id), !takes_type(it, &event), it.deleted_at.is_some())
+        let mut candidates = visit.tenant.subscribers();
+        candidates.sort_by_cached_key(|subscriber| {
+            let it = subscriber.config();
+            (!tried.contains_key(&it.id), !takes_type(&it, &event), it.deleted_at.is_some())
         });
         let is_partial = page.next_cursor.is_some() || candidates.len() > JOURNEY_SUBSCRIPTIONS;
         let tells_misses =
             visit.require(&[SubscriptionsRead]).is_ok() && event.event_type() != TEST_TYPE;
         let (mut legs, mut misses) = (Vec::new(), Vec::new());
-        for subscription in candidates.iter().take(JOURNEY_SUBSCRIPTIONS) {
+        let (subject, mut slice) = (Subject::new(event.draft()), Slice::begin());
+        for subscriber in candidates.iter().take(JOURNEY_SUBSCRIPTIONS) {
+            let subscription = subscriber.config();
             let id = DeliveryId { event: id, subscription: subscription.id };
             let status = visit.delivery_if_any(id).await?;
             let attempts = tried.remove(&subscription.id).unwrap_or_default();
             if status.is_some() || !attempts.is_empty() {
                 legs.push(Leg { id, status, attempts });
             } else if tells_misses
-                && (subscription.deleted_at.is_none() || takes_type(subscription, &event))
+                && (subscription.deleted_at.is_none() || takes_type(&subscription, &event))
             {
-                misses.push((subscription.id, miss(subscription, &event)));
+                misses.push((subscription.id, miss(subscriber, &event, &subject)));
+                slice.yield_if_spent().await;
             }
         }
+        drop(subject);
         misses.sort_by_key(|(_, miss)| *miss);
         Ok(Journey { event, legs, misses, is_partial })
     }
@@ -140,9 +144,9 @@ impl Workspace {
     /// Sends a past event to a subscription that matches it today: a replay of history, of one event.
     pub(crate) async fn send_past_event(&self, id: DeliveryId) -> Result<()> {
         let visit = self.enter(&[DeadReplay, EventsRead])?;
-        let (subscription, event) =
-            (visit.live(id.subscription)?.config(), self.event(id.event).await?);
-        let matches = matches!(miss(&subscription, &event), Miss::CreatedLater | Miss::MatchesNow);
+        let (subscriber, event) = (visit.live(id.subscription)?, self.event(id.event).await?);
+        let miss = miss(&subscriber, &event, &Subject::new(event.draft()));
+        let matches = matches!(miss, Miss::CreatedLater | Miss::MatchesNow);
         if !matches || event.event_type() == TEST_TYPE {
             return Err(Error::invalid("subscription", "does not match this event"));
         }

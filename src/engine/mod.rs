@@ -25,6 +25,8 @@ use tokio::runtime::Handle;
 
 use self::budget::Budgets;
 pub(crate) use self::catalog::{Catalog, Tenant};
+#[cfg(feature = "server")]
+pub(crate) use self::publish::Slice;
 pub(crate) use self::router::Router;
 pub(crate) use self::subscriber::Subscriber;
 use self::supervisor::Supervisor;

@@ -17,7 +17,7 @@ use crate::store::Routed;
 const ROUTING_SLICE: Duration = Duration::from_millis(1);
 
 /// Shares a thread between one workspace's filters and everybody else.
-pub(super) struct Slice(Instant);
+pub(crate) struct Slice(Instant);
 
 impl Slice {
     pub fn begin() -> Self {

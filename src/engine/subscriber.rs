@@ -91,11 +91,16 @@ impl Subscriber {
         self.filter.load().is_some()
     }
 
-    /// Whether the filter, if there is one, lets the event through.
-    pub(super) fn accepts(&self, subject: &Subject) -> bool {
+    /// Whether the filter, if there is one, lets the event through, or `None` if it fails on it.
+    pub fn judge(&self, subject: &Subject) -> Option<bool> {
         let filter = self.filter.load();
-        let Some(filter) = filter.as_deref() else { return true };
-        filter.as_ref().ok().and_then(|filter| filter.matches(subject).ok()).unwrap_or_else(|| {
+        let Some(filter) = filter.as_deref() else { return Some(true) };
+        filter.as_ref().ok()?.matches(subject).ok()
+    }
+
+    /// As [`Self::judge`], for an event on its way: a failure counts, and turns it down.
+    pub(super) fn accepts(&self, subject: &Subject) -> bool {
+        self.judge(subject).unwrap_or_else(|| {
             self.filter_errors.fetch_add(1, Ordering::Relaxed);
             false
         })
