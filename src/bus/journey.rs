@@ -20,7 +20,6 @@ pub(crate) const JOURNEY_SUBSCRIPTIONS: usize = 100;
 pub(crate) const JOURNEY_ATTEMPTS: usize = 200;
 /// The most subscriptions that a summary looks at.
 const SUMMED_SUBSCRIPTIONS: usize = 20;
-const TEST_TYPE: &str = "hookloft.test";
 
 pub(crate) struct Journey {
     pub event: Event,
@@ -54,6 +53,8 @@ pub(crate) enum Miss {
     FilterFailed,
     FilteredOut,
     CreatedLater,
+    /// It matches now, but a replay would come before the event's `deliver_at`.
+    Scheduled,
     /// It matches now, so it has changed since, or the delivery was deleted untried.
     MatchesNow,
     Deleted,
@@ -73,6 +74,7 @@ fn miss(subscriber: &Subscriber, event: &Event, subject: &Subject) -> Miss {
         _ if subscription.deleted_at.is_some() => Miss::Deleted,
         None => Miss::FilterFailed,
         Some(false) => Miss::FilteredOut,
+        Some(true) if event.is_scheduled() => Miss::Scheduled,
         Some(true) if subscription.created_at > event.time() => Miss::CreatedLater,
         Some(true) => Miss::MatchesNow,
     }
@@ -93,8 +95,7 @@ impl Workspace {
             (!tried.contains_key(&it.id), !takes_type(&it, &event), it.deleted_at.is_some())
         });
         let is_partial = page.next_cursor.is_some() || candidates.len() > JOURNEY_SUBSCRIPTIONS;
-        let tells_misses =
-            visit.require(&[SubscriptionsRead]).is_ok() && event.event_type() != TEST_TYPE;
+        let tells_misses = visit.require(&[SubscriptionsRead]).is_ok() && !event.is_test();
         let (mut legs, mut misses) = (Vec::new(), Vec::new());
         let (subject, mut slice) = (Subject::new(event.draft()), Slice::begin());
         for subscriber in candidates.iter().take(JOURNEY_SUBSCRIPTIONS) {
@@ -145,10 +146,12 @@ impl Workspace {
     pub(crate) async fn send_past_event(&self, id: DeliveryId) -> Result<()> {
         let visit = self.enter(&[DeadReplay, EventsRead])?;
         let (subscriber, event) = (visit.live(id.subscription)?, self.event(id.event).await?);
+        let refuse = |field, why| Err(Error::invalid(field, why));
         let miss = miss(&subscriber, &event, &Subject::new(event.draft()));
-        let matches = matches!(miss, Miss::CreatedLater | Miss::MatchesNow);
-        if !matches || event.event_type() == TEST_TYPE {
-            return Err(Error::invalid("subscription", "does not match this event"));
+        match miss {
+            Miss::CreatedLater | Miss::MatchesNow if !event.is_test() => {}
+            Miss::Scheduled => return refuse("deliver_at", "is still to come"),
+            _ => return refuse("subscription", "does not match this event"),
         }
         let resend = Repair::Resend(vec![id.event]);
         visit.engine.store.repair(visit.tenant.number(), id.subscription, resend).await.map(drop)

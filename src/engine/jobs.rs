@@ -10,7 +10,7 @@ use super::publish::Slice;
 use super::{Engine, Tenant};
 use crate::error::Result;
 use crate::filter::Subject;
-use crate::model::{Event, Job, Paging, Task, Timestamp};
+use crate::model::{Event, Job, Paging, Task};
 use crate::store::{Change, Direction, Document, DocumentId, Duty, Letters, Repair, Search};
 
 /// Small enough that a page holds up no publish for long.
@@ -73,8 +73,8 @@ async fn replay_page(engine: &Engine, tenant: &Tenant, job: &mut Job) -> Result<
             let page = engine.store.events(&tenant.info, search, paging).await?;
             // A test was meant for one subscription, once; and a replay is due at once.
             let is_wanted = |event: &Event| {
-                event.event_type() != "hookloft.test"
-                    && event.draft().deliver_at.is_none_or(|at| at <= Timestamp::now())
+                !event.is_test()
+                    && !event.is_scheduled()
                     && subscriber.accepts(&Subject::new(event.draft()))
             };
             let (mut ids, mut slice) = (Vec::new(), Slice::begin());

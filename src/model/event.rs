@@ -129,6 +129,16 @@ impl Event {
         self.0.draft.event_type.as_str()
     }
 
+    /// Whether it was made to test one subscription, once.
+    pub(crate) fn is_test(&self) -> bool {
+        self.event_type().strip_prefix(ENGINE_PREFIX) == Some("test")
+    }
+
+    /// Whether its `deliver_at` is still to come.
+    pub(crate) fn is_scheduled(&self) -> bool {
+        self.0.draft.deliver_at.is_some_and(|at| at > Timestamp::now())
+    }
+
     /// When it was published.
     pub fn time(&self) -> Timestamp {
         self.0.time

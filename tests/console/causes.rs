@@ -87,6 +87,18 @@ fn an_event_that_went_nowhere_says_why_and_can_be_sent_afterwards() {
 }
 
 #[test]
+fn a_scheduled_event_cannot_be_sent_before_its_time() {
+    let (server, receiver) = (Server::start(), Receiver::ok());
+    let event = json!({ "type": "order.paid", "data": 0, "deliver_at": time_in(3_600_000) });
+    let (id, visitor) = (server.publish_event(event), Visitor::signed_in(&server));
+    let later = server.webhook(&receiver, json!({}));
+    assert!(!visitor.sees(&format!("events/{id}"), "scheduled time").contains("Send it now"));
+    let send = format!("deliveries/msg_{}{}/send", &id["evt_".len()..], &later.id["sub_".len()..]);
+    assert_eq!(visitor.post(&send, &[]).status, 422);
+    later.wait_for_health(json!({ "pending": 0, "delivered": 0 }));
+}
+
+#[test]
 fn dead_letters_are_grouped_and_replayed_by_cause_or_all_together() {
     let server = Server::start();
     let receiver = Receiver::new(|request| {

@@ -184,6 +184,7 @@ fn misses(cx: &Context, directory: &Directory, journey: &Journey) -> Markup {
             Miss::FilterFailed => (html! { "Its filter fails on this event, perhaps over a missing field: " (filter) }, edit_filter),
             Miss::CreatedLater => (html! { "It was created after this event was published." }, send),
             Miss::MatchesNow => (html! { "It matches now. It did not then, or the delivery was deleted." }, send),
+            Miss::Scheduled => (html! { "It matches now. The event can be sent to it once its scheduled time has come." }, html! {}),
             Miss::Deleted => (html! { "It is deleted." }, html! { (change(cx, subscription, "restore", "Restore")) }),
         };
         Some(finding(Tone::Plain, directory.link(cx, subscription), html! { p { (why) } }, fix))
