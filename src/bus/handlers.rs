@@ -5,8 +5,8 @@ use std::sync::Arc;
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::runtime::Handle;
 
-use super::access::Visit;
 use super::limits::check_label;
+use super::visit::Visit;
 use super::{SubscriptionOptions, Workspace, validate};
 use crate::error::{Error, Result};
 use crate::model::{Event, Permission, Subscription, SubscriptionId, Target};

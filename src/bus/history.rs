@@ -1,8 +1,8 @@
 //! What was published, what was tried, and what is waiting.
 
 use super::Workspace;
-use super::access::Visit;
 use super::paging::{check_period, checked};
+use super::visit::Visit;
 use crate::error::{Error, Result};
 use crate::model::Permission::EventsRead;
 use crate::model::{

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures_util::future::try_join_all;
 
 use super::Workspace;
-use super::access::Visit;
+use super::visit::Visit;
 use crate::engine::{Slice, Subscriber};
 use crate::error::{Error, Result};
 use crate::filter::Subject;

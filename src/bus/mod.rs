@@ -30,6 +30,7 @@ mod tests;
 mod trends;
 mod validate;
 mod views;
+mod visit;
 mod workspaces;
 
 use std::fmt;

@@ -8,9 +8,9 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::Workspace;
-use super::access::Visit;
 use super::limits::{self, counted};
 use super::shapes::relocate;
+use super::visit::Visit;
 use crate::error::{Error, Result};
 use crate::model::{
     Draft, ENGINE_PREFIX, EventId, EventType, ParseError, Permission, Published, Timestamp,

@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Workspace;
-use super::access::Visit;
 use super::limits::{self, room_for};
 use super::paging::{check_period, page_of};
 use super::validate::required;
+use super::visit::Visit;
 use crate::error::{Error, Result};
 use crate::model::Permission::{DeadReplay, EventsRead};
 use crate::model::{Job, JobId, Page, Paging, Period, SubscriptionId, Task, Timestamp};

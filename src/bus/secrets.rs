@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Workspace;
-use super::access::wrong_mode;
 use super::limits::{self, room_for, within};
+use super::visit::wrong_mode;
 use crate::error::{Error, Result};
 use crate::model::{Permission, SigningKey, SubscriptionId, Target, Timestamp, Webhook};
 use crate::signing::{Algorithm, Format, Secret, check_secret, generate_secret, public_key};

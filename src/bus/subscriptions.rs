@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::access::Visit;
 use super::limits::{self, room_for};
 use super::paging::page_of;
 use super::secrets::shared_secret;
+use super::visit::Visit;
 use super::{SubscriptionInfo, SubscriptionOptions, Workspace, validate};
 use crate::engine::Subscriber;
 use crate::error::{Error, Result};

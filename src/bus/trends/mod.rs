@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::access::is_live;
+use super::visit::is_live;
 use super::{Bus, Workspace};
 use crate::engine::{Engine, Tenant};
 use crate::error::Result;
