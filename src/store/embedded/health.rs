@@ -29,7 +29,8 @@ impl Health {
     }
 
     pub fn measure(&self, folder: &Path) {
-        let Ok(free) = fs4::available_space(folder) else { return };
+        let Ok(disk) = rustix::fs::statvfs(folder) else { return };
+        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
         self.free.store(free, Ordering::Relaxed);
         match (self.is_low.swap(free < self.min_free, Ordering::Relaxed), free < self.min_free) {
             (false, true) => {

@@ -3,6 +3,7 @@
 use std::io;
 
 use awc::error::{ConnectError, SendRequestError};
+use rustix::io::Errno;
 
 use crate::model::Failure;
 use crate::transport::Verdict;
@@ -26,8 +27,8 @@ pub(super) enum Fault {
 impl Fault {
     /// An error from before the request left, at the step that `step` names.
     pub fn before_sending(step: &str, error: &io::Error) -> Self {
-        match error.raw_os_error() {
-            Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM) => Self::Exhausted,
+        match Errno::from_io_error(error) {
+            Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => Self::Exhausted,
             _ => Self::Network(format!("{step}: {error}")),
         }
     }
