@@ -82,7 +82,9 @@ impl Refusal {
     fn advice(&self) -> &'static str {
         match (self.code.as_str(), self.message.as_str()) {
             ("", _) | (_, "no such route") => "; check that --url is a hookloft server's",
-            ("unauthorized", _) => "; check --key or HOOKLOFT_KEY",
+            ("unauthorized", _) => {
+                "; check --key or HOOKLOFT_KEY, or after `admin-key reset`, restart the server"
+            }
             ("forbidden", _) => "; use another key, which `hookloft keys create` can make",
             ("not_found", "no such workspace") => "; check --workspace, and that the key is for it",
             ("not_found", _) => "; check the id, and --workspace",

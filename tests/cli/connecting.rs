@@ -86,6 +86,13 @@ fn errors_say_what_to_do() {
 }
 
 #[test]
+fn a_reset_admin_key_is_refused_with_the_remedy() {
+    let server = with_key_file();
+    line(&server, "admin-key reset").ok();
+    line(&server, "stats").fails(&["restart the server"]);
+}
+
+#[test]
 fn https_checks_the_certificate() {
     let (server, authority) = (Server::start(), Authority::generate());
     let answer = |_: &_| Reply::full(200, &[], r#"{"published":7}"#);
