@@ -10,6 +10,7 @@ mod connecting;
 mod demo;
 mod help;
 mod listen;
+mod manual;
 mod output;
 mod publish;
 mod resources;
