@@ -50,7 +50,7 @@ pub(super) struct Changed {
     pub backlogs: HashSet<SubscriptionId>,
     /// Their keys have yet to be destroyed.
     pub erased: Vec<WorkspaceNo>,
-    /// Edits to the lanes that are waiting in memory.
+    /// Edits to the lanes that are waiting in memory, and as many again as the documents weigh.
     pub edits: isize,
 }
 
@@ -78,6 +78,7 @@ impl State {
             Record::Put { workspace, id, document } => {
                 if self.load_document(*workspace, *id, document) {
                     self.changed.documents.insert((*workspace, *id), Some(document.clone()));
+                    self.changed.edits += (document.sealed.len() / size_of::<Entry>()) as isize;
                 }
             }
             Record::Remove { workspace, id } => self.remove(*workspace, *id),

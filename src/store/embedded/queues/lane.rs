@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::{self, Range};
 use std::sync::Arc;
 
+use super::batch::Batch;
 use super::entry::{self, Entry, Key, LAST};
-use super::rows::{Batch, LaneId, RowKey, Rows};
+use super::rows::{LaneId, RowKey, Rows};
 use crate::store::Direction;
 use crate::store::embedded::fault::{Fallible, Fault};
 

@@ -3,6 +3,7 @@
 //! A delivery that ends between two checkpoints never reaches sled.
 
 mod backlog;
+mod batch;
 pub mod entry;
 mod lane;
 mod reading;
@@ -10,4 +11,5 @@ mod rows;
 
 pub use self::backlog::{Backlog, Counts};
 
-pub use self::rows::{Batch, LaneId, RowKey, Rows};
+pub use self::batch::Batch;
+pub use self::rows::{LaneId, RowKey, Rows};

@@ -1,7 +1,6 @@
 //! sled, and the layout of its keys.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
@@ -16,8 +15,10 @@ use crate::store::{Direction, DocumentId};
 const CACHE_BYTES: u64 = 16 << 20;
 /// sled's own threads let go of its file a moment after the last handle is dropped.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+/// The bytes of a row's key that name its lane.
+pub(super) const LANE_PREFIX: usize = 18;
 /// The sum of the checksums of all other rows.
-const SUM_KEY: &[u8] = &[0xff];
+pub(super) const SUM_KEY: &[u8] = &[0xff];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct LaneId(pub SubscriptionId, pub Order);
@@ -76,9 +77,10 @@ impl RowKey {
 }
 
 pub struct Rows {
-    db: sled::Db,
+    pub(super) folder: PathBuf,
+    pub(super) db: sled::Db,
     /// sled's iterators are not isolated from its batches.
-    gate: RwLock<()>,
+    pub(super) gate: RwLock<()>,
 }
 
 impl Rows {
@@ -95,7 +97,10 @@ impl Rows {
                 {
                     std::thread::sleep(Duration::from_millis(5));
                 }
-                db => return Ok(Self { db: db?, gate: RwLock::default() }),
+                db => {
+                    let rows = Self { folder: path.into(), db: db?, gate: RwLock::default() };
+                    return rows.finish_last_batch().map(|()| rows);
+                }
             }
         }
     }
@@ -106,8 +111,11 @@ impl Rows {
     /// Only the thread that applies batches may call it.
     pub fn each(&self, mut visit: impl FnMut(RowKey, &[u8]) -> Fallible<()>) -> Fallible<()> {
         let mut sum = 0u64;
-        for row in self.db.range(..SUM_KEY) {
+        for (count, row) in (1usize..).zip(self.db.range(..SUM_KEY)) {
             let (key, value) = row?;
+            if count.is_multiple_of(1024) {
+                free_garbage(0);
+            }
             sum = sum.wrapping_add(checksum(&key, &value));
             visit(RowKey::parse(&key).ok_or(Fault::DamagedQueues)?, &value)?;
         }
@@ -154,35 +162,19 @@ impl Rows {
         unpack(self.between(lane, FIRST, key).next_back())
     }
 
-    fn between(&self, lane: LaneId, first: Key, last: Key) -> sled::Iter {
+    pub(super) fn between(&self, lane: LaneId, first: Key, last: Key) -> sled::Iter {
         self.db.range(RowKey::Entries(lane, first).bytes()..=RowKey::Entries(lane, last).bytes())
     }
 
-    fn sum(&self) -> Fallible<u64> {
+    pub(super) fn sum(&self) -> Fallible<u64> {
         let Some(bytes) = self.db.get(SUM_KEY)? else { return Ok(0) };
         Ok(u64::from_le_bytes(bytes.as_ref().try_into().map_err(|_| Fault::DamagedQueues)?))
     }
+}
 
-    /// Applies all of the batch or none.
-    pub fn apply(&self, Batch(changes): Batch) -> Fallible<()> {
-        let (mut batch, mut sum, rows) = (sled::Batch::default(), self.sum()?, changes.len());
-        for (key, value) in changes {
-            sum = sum.wrapping_sub(self.db.get(&key)?.map_or(0, |old| checksum(&key, &old)));
-            sum = sum.wrapping_add(value.as_ref().map_or(0, |new| checksum(&key, new)));
-            match value {
-                Some(value) => batch.insert(key, value),
-                None => batch.remove(key),
-            }
-        }
-        batch.insert(SUM_KEY, &sum.to_le_bytes());
-        let gate = self.gate.write();
-        self.db.apply_batch(batch)?;
-        drop(gate);
-        self.db.flush()?;
-        // Replaced pages are freed only as epochs advance, which a quiet process would not do.
-        (0..4 + rows / 32).for_each(|_| crossbeam_epoch::pin().flush());
-        Ok(())
-    }
+/// Pages that sled has replaced or evicted are freed only as epochs advance, which they do slowly.
+pub(super) fn free_garbage(rows: usize) {
+    (0..4 + rows / 32).for_each(|_| crossbeam_epoch::pin().flush());
 }
 
 fn unpack(row: Option<sled::Result<(IVec, IVec)>>) -> Fallible<Vec<Entry>> {
@@ -190,34 +182,9 @@ fn unpack(row: Option<sled::Result<(IVec, IVec)>>) -> Fallible<Vec<Entry>> {
     entry::unpack(&value).ok_or(Fault::DamagedQueues)
 }
 
-fn checksum(key: &[u8], value: &[u8]) -> u64 {
+pub(super) fn checksum(key: &[u8], value: &[u8]) -> u64 {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(key);
     hasher.update(value);
     hasher.finalize().into()
-}
-
-/// Rows to write or (with `None`) remove.
-#[derive(Default)]
-pub struct Batch(BTreeMap<Vec<u8>, Option<Vec<u8>>>);
-
-impl Batch {
-    pub fn set(&mut self, key: RowKey, value: Option<Vec<u8>>) {
-        self.0.insert(key.bytes(), value);
-    }
-
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    /// Removes all of a subscription's rows.
-    pub fn drop_subscription(&mut self, rows: &Rows, subscription: SubscriptionId) -> Fallible<()> {
-        self.set(RowKey::Counts(subscription), None);
-        for order in Order::ALL {
-            for key in rows.between(LaneId(subscription, order), FIRST, LAST).keys() {
-                self.0.insert(key?.to_vec(), None);
-            }
-        }
-        Ok(())
-    }
 }
