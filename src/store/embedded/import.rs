@@ -20,7 +20,7 @@ use super::record::{
 use super::shared::Limits;
 use super::state::{State, Totals};
 use super::upkeep::HISTORY_MEMORY;
-use super::{past, snapshot, startup_error};
+use super::{lifecycle::startup_error, past, snapshot};
 use crate::error::{Error, Result};
 use crate::model::{EventId, SubscriptionId, Timestamp, WorkspaceNo};
 use crate::policy::Moment;

@@ -18,6 +18,7 @@ pub(super) mod hooks;
 mod import;
 mod inbox;
 mod keyring;
+mod lifecycle;
 mod log;
 mod past;
 mod present;
@@ -34,36 +35,27 @@ mod upkeep;
 mod writer;
 
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use self::feed::Feed;
-use self::folder::Folder;
-use self::health::Health;
 pub(super) use self::import::import;
 use self::inbox::{Request, Sealed};
-use self::keyring::Keyring;
 pub(super) use self::keyring::StoppedStore;
-use self::log::{Appender, Log};
+use self::lifecycle::Threads;
 use self::queues::Backlog;
 use self::record::{Record, StoredDocument};
-use self::recovery::{Documents, Rebuild, Recovery};
-use self::shared::{Indexes, Limits, Loaded, Shared};
-use self::upkeep::Upkeep;
-use self::writer::Writer;
+use self::recovery::Documents;
+use self::shared::{Indexes, Shared};
 use super::{AttemptsOf, Change, Document, Queue, Repair, Routed, Search, Signal, Store, Watcher};
 use crate::error::{Error, Result};
-use crate::metrics::Metrics;
 use crate::model::{
     Attempt, DeadLetter, DeliveryId, DeliveryStatus, Event, EventId, Page, Paging, Published,
     Stats, SubscriptionId, WorkspaceInfo, WorkspaceNo,
 };
 use crate::policy::Clock;
-use crate::settings::Settings;
 
 /// Publishers wait their turn while this many bytes are on their way to the log.
 const PUBLISHING_BYTES: usize = 24 << 20;
@@ -75,103 +67,6 @@ pub(super) struct Embedded {
     publishing: Semaphore,
     next_workspace: Arc<Mutex<WorkspaceNo>>,
     threads: Mutex<Option<Threads>>,
-}
-
-struct Threads {
-    writer: JoinHandle<Result<()>>,
-    upkeep: [JoinHandle<()>; 2],
-}
-
-impl Embedded {
-    pub fn open(settings: &Settings, metrics: Arc<Metrics>) -> Result<Self> {
-        let folder = Folder::open(&settings.data_dir)?;
-        let master = settings.master_key(folder.holds_a_store())?;
-        Self::start(folder, &master, settings, metrics)
-            .map_err(|fault| startup_error(settings, fault))
-    }
-
-    fn start(
-        folder: Folder,
-        master: &crate::settings::MasterKey,
-        settings: &Settings,
-        metrics: Arc<Metrics>,
-    ) -> fault::Fallible<Self> {
-        let keyring = Keyring::open(&folder, master)?;
-        let (log, state) = (Log::open(&folder.log())?, Mutex::default());
-        let rebuild = Rebuild { queues: !folder.queues().exists(), history: false };
-        let recovery = Recovery { folder: &folder, log: &log, keyring: &keyring, state: &state };
-        let (indexes, documents) = recovery.run(rebuild, None)?;
-        let meta = state.lock().meta;
-        let appender = Appender::resume(log.clone(), meta.position)?;
-        let shared = Arc::new(Shared {
-            loaded: Mutex::new(Loaded { indexes: Some(Arc::new(indexes)), ..Loaded::default() }),
-            reloaded: Default::default(),
-            recent: Default::default(),
-            inbox: Default::default(),
-            health: Health::new(settings.min_free_disk),
-            upkeep: Default::default(),
-            watcher: Default::default(),
-            resend_floor: Mutex::new(log.floor()),
-            limits: Limits::of(settings),
-            tending: Mutex::default(),
-            exporting: Mutex::default(),
-            clock: meta.timeline.resume(),
-            runtime: Handle::current(),
-            folder,
-            keyring,
-            log,
-            state,
-            metrics,
-        });
-        #[cfg(test)]
-        hooks::opened(&shared);
-        shared.health.measure(shared.folder.root());
-        let named = |name: &str| thread::Builder::new().name(format!("hookloft-{name}"));
-        let (writer, keeper, compactor) =
-            (Writer::new(shared.clone(), appender), shared.clone(), shared.clone());
-        let threads = Threads {
-            writer: named("writer").spawn(move || writer.run())?,
-            upkeep: [
-                named("upkeep").spawn(move || Upkeep::run(keeper))?,
-                named("merge").spawn(move || upkeep::compact_history(&compactor))?,
-            ],
-        };
-        Ok(Self {
-            shared,
-            documents: documents.into(),
-            publishing: Semaphore::new(PUBLISHING_BYTES),
-            next_workspace: Arc::new(meta.next_workspace.into()),
-            threads: Some(threads).into(),
-        })
-    }
-
-    fn stop(&self) -> Result<()> {
-        let Some(Threads { writer, upkeep }) = self.threads.lock().take() else { return Ok(()) };
-        self.shared.inbox.close();
-        let result =
-            writer.join().unwrap_or_else(|_| Err(Error::storage("the log's writer panicked")));
-        self.shared.upkeep.close();
-        upkeep.into_iter().for_each(|thread| drop(thread.join()));
-        self.shared.retire();
-        self.shared.close_retired();
-        self.shared.folder.unlock();
-        result
-    }
-}
-
-fn startup_error(settings: &Settings, fault: fault::Fault) -> Error {
-    match Error::from(fault) {
-        Error::StorageUnavailable(cause) => {
-            Error::Startup(format!("data_dir {}: {cause}", settings.data_dir.display()))
-        }
-        error => error,
-    }
-}
-
-impl Drop for Embedded {
-    fn drop(&mut self) {
-        let _ = self.stop();
-    }
 }
 
 #[async_trait]
