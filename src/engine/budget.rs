@@ -34,9 +34,9 @@ impl Budget {
 /// What is known of a subscription's endpoint.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Standing {
-    /// Its last attempt ended before the deadline.
+    /// Its last attempt got an answer such as a well endpoint gives.
     Responsive,
-    /// It is new, or hangs. All of these together get half of a budget.
+    /// It is new, hangs or fails. All of these together get half of a budget.
     Doubtful,
 }
 

@@ -63,11 +63,12 @@ impl SubscriptionActor {
         };
         let (failure, took) = (refusal.as_ref().map(|it| it.failure), flight.began.elapsed());
         self.engine.metrics.observe_attempt(self.config.mode(), failure, took);
-        self.standing = if failure == Some(Failure::Timeout) {
+        self.standing = if failure.is_some_and(Failure::is_unwell) {
             Standing::Doubtful
         } else {
             Standing::Responsive
         };
+        self.thrift.ended(took);
         self.inform_circuit(&flight, failure);
 
         let (number, delivery) = match flight.purpose {

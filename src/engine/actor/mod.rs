@@ -8,6 +8,7 @@ mod finish;
 mod messages;
 mod notices;
 mod start;
+mod turnstile;
 mod window;
 
 use std::collections::VecDeque;
@@ -30,7 +31,7 @@ use super::budget::{Share, Standing};
 use super::supervisor::Lifeline;
 use super::{Engine, Subscriber, Tenant};
 use crate::model::{EventId, Failure, Subscription};
-use crate::policy::{Circuit, Moment, Pace};
+use crate::policy::{Circuit, Moment, Pace, Thrift};
 use crate::store::{Outcome, Tenure};
 use crate::transport::Verdict;
 use crate::transport::lease::Leases;
@@ -51,7 +52,9 @@ pub(crate) struct SubscriptionActor {
     window: Window,
     circuit: Circuit<EventId>,
     pace: Option<Pace>,
+    thrift: Thrift,
     standing: Standing,
+    place: turnstile::Place,
     sockets: Share,
     /// With the time of its last use.
     sender: Option<(Sender, Moment)>,
@@ -82,7 +85,9 @@ impl SubscriptionActor {
             window: Window::new(queue, engine.budgets.bytes.share()),
             circuit: Circuit::default(),
             pace: config.rate_limit.and_then(|limit| Pace::new(limit, Instant::now())),
+            thrift: Thrift::default(),
             standing: Standing::Doubtful,
+            place: turnstile::Place::default(),
             sockets: engine.budgets.sockets.share(),
             sender: None,
             flights: FuturesUnordered::new(),

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::SubscriptionActor;
 use super::finish::{Flight, Purpose};
 use super::window::Appetite;
+use crate::engine::budget::Standing;
 use crate::error::Error;
 use crate::model::{Event, Mode, Status, Target};
 use crate::policy::{Admission, Moment};
@@ -46,7 +47,12 @@ impl SubscriptionActor {
         for expired in self.window.fill(before.appetite, self.standing, now, task) {
             self.expire(expired);
         }
-        self.start_deliveries(before.starts, now);
+        let starts = self.sparing_connections(before.starts, now);
+        if self.standing == Standing::Doubtful && self.config.mode() == Mode::Webhook {
+            self.start_in_turn(starts, now, task);
+        } else {
+            self.start_deliveries(starts, now);
+        }
 
         let after = if is_held { self.room(now) } else { Room::NONE };
         if after.appetite.count == 0 {
@@ -99,7 +105,31 @@ impl SubscriptionActor {
         }
     }
 
-    fn start_deliveries(&mut self, most: usize, now: Moment) {
+    /// Lowers `starts` by the deliveries that had better wait for a connection that is open.
+    fn sparing_connections(&mut self, starts: usize, now: Moment) -> usize {
+        let ready = self.window.len();
+        if starts == 0 || ready == 0 || self.config.mode() != Mode::Webhook {
+            return starts;
+        }
+        let open = self.sender.as_ref().map_or(0, |(sender, _)| sender.connections());
+        let (held, until) = self.thrift.hold(ready, self.flights.len(), open, now);
+        if ready - held < starts.min(ready) {
+            self.wake_at(until);
+        }
+        starts.min(ready - held)
+    }
+
+    /// Starts one if the turnstile has called, and lines up for the next.
+    fn start_in_turn(&mut self, most: usize, now: Moment, task: &Context<'_>) {
+        for _ in 0..most.min(self.window.len()) {
+            if !self.place.pass(task.waker()) || self.start_deliveries(1, now) == 0 {
+                break;
+            }
+        }
+    }
+
+    /// Returns how many started.
+    fn start_deliveries(&mut self, most: usize, now: Moment) -> usize {
         let expired_before = now.before(self.engine.settings.pending_ttl);
         let (mut started, mut leased) = (0, Vec::new());
         while started < most
@@ -129,6 +159,7 @@ impl SubscriptionActor {
                 self.give_back(flight, now);
             }
         }
+        started
     }
 
     fn start_tests(&mut self, now: Moment) {
@@ -166,6 +197,7 @@ impl SubscriptionActor {
                 let connect = || (Sender::new(&self.engine.network, self.config.id, webhook), now);
                 let (sender, used) = self.sender.get_or_insert_with(connect);
                 *used = now;
+                self.thrift.started(now);
                 flight.weight = weight;
                 sender.send(&event).map(|verdict| (flight, verdict)).boxed_local()
             }

@@ -160,6 +160,10 @@ impl Window {
         self.taking.is_some() || (self.wanting && self.next_due.is_some_and(|due| due <= now))
     }
 
+    pub fn len(&self) -> usize {
+        self.ready.len()
+    }
+
     pub fn front(&self) -> Option<&Delivery> {
         self.ready.front()
     }

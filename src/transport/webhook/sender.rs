@@ -52,6 +52,11 @@ impl Sender {
         Self(Endpoint::new(network, subscription, webhook).map(Rc::new))
     }
 
+    /// How many connections are open, or being opened.
+    pub fn connections(&self) -> usize {
+        self.0.as_ref().map_or(0, |endpoint| endpoint.pool.open())
+    }
+
     /// Makes one attempt. It never waits for another, and its deadline runs from the first poll.
     pub fn send(&self, event: &Event) -> impl Future<Output = Verdict> + 'static + use<> {
         let (endpoint, event) = (self.0.clone(), event.clone());

@@ -69,6 +69,10 @@ impl Pool {
         })
     }
 
+    pub fn open(&self) -> usize {
+        self.open.get()
+    }
+
     /// Counts an attempt for as long as the guard lives.
     pub fn attempt(&self, now: Instant) -> Busy<'_> {
         self.busy.update(|busy| busy + 1);
