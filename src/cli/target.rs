@@ -50,7 +50,8 @@ impl Target {
         if let (Some(url), Some(key)) = (&url, key) {
             return Ok((url.clone(), key.into()));
         }
-        let settings = SettingsArgs::locating(self.config.clone(), self.data_dir.clone()).load()?;
+        let settings =
+            SettingsArgs::locating(self.config.clone(), self.data_dir.clone()).load_for_client()?;
         let local = match (local_url(&settings)?, url) {
             (Some(local), None) => local,
             (Some(local), Some(url)) if url == local => local,

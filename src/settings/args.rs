@@ -32,7 +32,17 @@ impl SettingsArgs {
         self.load_with(|name| std::env::var_os(name))
     }
 
+    /// Without the rules across settings, which concern only a process that opens the store.
+    pub fn load_for_client(&self) -> Result<Settings> {
+        self.gather(|name| std::env::var_os(name))
+    }
+
     fn load_with(&self, environment: impl Fn(&str) -> Option<OsString>) -> Result<Settings> {
+        let settings = self.gather(environment)?;
+        settings.check().map(|()| settings)
+    }
+
+    fn gather(&self, environment: impl Fn(&str) -> Option<OsString>) -> Result<Settings> {
         let variable = |name| environment(&variable_name(name)).filter(|value| !value.is_empty());
         let mut settings = Settings::default();
         if let Some(path) = self.config.clone().or_else(|| variable(CONFIG).map(PathBuf::from)) {
@@ -47,7 +57,6 @@ impl SettingsArgs {
                     .map_err(from(variable_name(name)))?;
             }
         }
-        settings.check()?;
         Ok(settings)
     }
 }

@@ -81,7 +81,7 @@ impl Settings {
         let text = file.read()?.ok_or_else(|| match self.master_key_file {
             Some(_) => file.error("no such file"),
             None => file.error(
-                "no such file, and the existing store cannot be read without its key; \
+                "no such file, and neither a store nor a backup can be read without its key; \
                  put the file back, or set master_key or master_key_file",
             ),
         })?;

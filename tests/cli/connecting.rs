@@ -20,6 +20,19 @@ fn a_server_in_the_same_folder_needs_no_flags() {
 }
 
 #[test]
+fn a_client_needs_no_master_key_beside_a_database_url() {
+    let server = with_key_file();
+    Run::start(
+        server
+            .setup()
+            .command()
+            .arg("stats")
+            .env("HOOKLOFT_DATABASE_URL", "postgres://127.0.0.1/unused"),
+    )
+    .ok();
+}
+
+#[test]
 fn data_dir_and_config_lead_to_a_server_elsewhere() {
     let server = with_key_file();
     let data_dir = server.setup().data_dir();

@@ -66,7 +66,7 @@ pub(in crate::console) async fn show(cx: &Context) -> Result<HttpResponse> {
         div.stack role="status" { (progress(cx, counts).await?) }
         @if causes.groups.is_empty() {
             section.card {
-                (empty("No dead letters", "A delivery lands here when its retries are used up, and stays until you replay or delete it.", html! {}))
+                (empty("No dead letters", "A delivery lands here when its retries are used up, and stays until you replay or delete it, or its retention ends.", html! {}))
             }
         } @else {
             (groups(cx, &directory, &causes).await?)
