@@ -40,11 +40,28 @@ struct Intake {
 async fn run(options: &Options) -> Result<Value> {
     let events = options.scaled(EVENTS);
     let file = intake(options, events, by_command).await?;
-    let route = intake(options, events, by_route).await?;
+    let by_route = |traffic| {
+        async move |target: &Target, events, ledger: &Ledger| {
+            let began = Instant::now();
+            target.publish(events, traffic, ledger).await?;
+            Ok((began.elapsed(), None))
+        }
+    };
+    let route = intake(options, events, by_route(Traffic::BATCHES)).await?;
+    // A file's order can be kept only with one request at a time.
+    let in_order =
+        intake(options, events, by_route(Traffic { connections: 1, ..Traffic::BULK })).await?;
     // Memory is flat if a tenth of the file takes as much.
     let tenth = intake(options, events.div_ceil(10), by_command).await?;
     let ratio = file.accepted_per_s / route.accepted_per_s;
-    Ok(json!({ "ratio": ratio, "file": file, "tenth_of_file": tenth, "batch_route": route }))
+    Ok(json!({
+        "ratio": ratio,
+        "ratio_in_order": file.accepted_per_s / in_order.accepted_per_s,
+        "file": file,
+        "tenth_of_file": tenth,
+        "batch_route": route,
+        "batch_route_in_order": in_order,
+    }))
 }
 
 /// Times publishing alone, to a paused subscription, and then checks what that delivers.
@@ -63,16 +80,6 @@ async fn intake(
     server.finish(&ledger).await?;
     ledger.audit()?;
     Ok(Intake { events, accepted_per_s: events as f64 / took.as_secs_f64(), peak_mib })
-}
-
-async fn by_route(
-    target: &Target,
-    events: usize,
-    ledger: &Ledger,
-) -> Result<(Duration, Option<f64>)> {
-    let began = Instant::now();
-    target.publish(events, Traffic::BATCHES, ledger).await?;
-    Ok((began.elapsed(), None))
 }
 
 async fn by_command(
