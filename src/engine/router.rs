@@ -1,7 +1,5 @@
 //! Finds the subscriptions whose patterns match a type, at a cost set by the number of matches.
 
-use std::collections::BTreeSet;
-
 use foldhash::HashMap;
 
 use crate::model::{EventType, Pattern, Shape, SubscriptionId};
@@ -10,7 +8,7 @@ use crate::model::{EventType, Pattern, Shape, SubscriptionId};
 #[derive(Default)]
 pub(crate) struct Router {
     /// By an exact type, a prefix with its final dot, or the empty text for `*`. No two collide.
-    routes: HashMap<Box<str>, BTreeSet<SubscriptionId>>,
+    routes: HashMap<Box<str>, Vec<SubscriptionId>>,
 }
 
 fn route_of(pattern: &Pattern) -> &str {
@@ -23,13 +21,20 @@ fn route_of(pattern: &Pattern) -> &str {
 impl Router {
     pub fn add(&mut self, id: SubscriptionId, patterns: &[Pattern]) {
         for route in patterns.iter().map(route_of) {
-            self.routes.entry(route.into()).or_default().insert(id);
+            let ids = self.routes.entry(route.into()).or_insert_with(|| Vec::with_capacity(1));
+            if let Err(place) = ids.binary_search(&id) {
+                ids.insert(place, id);
+            }
         }
     }
 
     pub fn remove(&mut self, id: SubscriptionId, patterns: &[Pattern]) {
         for route in patterns.iter().map(route_of) {
-            if self.routes.get_mut(route).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
+            let Some(ids) = self.routes.get_mut(route) else { continue };
+            if let Ok(place) = ids.binary_search(&id) {
+                ids.remove(place);
+            }
+            if ids.is_empty() {
                 self.routes.remove(route);
             }
         }

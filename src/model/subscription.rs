@@ -40,6 +40,7 @@ pub enum Status {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Subscription {
     pub id: SubscriptionId,
+    #[serde(deserialize_with = "without_spare_room")]
     pub types: Vec<Pattern>,
     pub target: Target,
     pub retry: RetryPolicy,
@@ -92,6 +93,7 @@ pub(crate) struct Webhook {
     pub format: Format,
     pub algorithm: Algorithm,
     /// Newest first.
+    #[serde(deserialize_with = "without_spare_room")]
     pub keys: Vec<SigningKey>,
     /// By lower-case name.
     pub headers: BTreeMap<String, Secret>,
@@ -104,4 +106,11 @@ pub(crate) struct SigningKey {
     pub secret: Secret,
     /// Set once a rotation has replaced it.
     pub valid_until: Option<Timestamp>,
+}
+
+/// Every subscription stays in memory, and a list of one would have room for four.
+fn without_spare_room<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    Box::<[T]>::deserialize(deserializer).map(Vec::from)
 }

@@ -90,7 +90,7 @@ impl SubscriptionActor {
             response: refusal.and_then(|it| it.response),
         };
         if let Some((_, Fate::Dead(failure))) = delivery.filter(|_| !flight.is_engine_event) {
-            self.notices.died(flight.event, failure);
+            self.notices().died(flight.event, failure);
         }
         if let Purpose::Test(reply, _place) = flight.purpose {
             // The caller flushes the store as soon as it hears, so the record must be there first.
@@ -115,7 +115,7 @@ impl SubscriptionActor {
 
     pub(super) fn expire(&mut self, Delivery { event, ticket }: Delivery) {
         if !event.draft().event_type.is_engine() {
-            self.notices.died(event.id(), Failure::Expired);
+            self.notices().died(event.id(), Failure::Expired);
         }
         self.outcomes.push(Outcome {
             attempt: None,
@@ -135,13 +135,21 @@ impl SubscriptionActor {
         }
     }
 
+    pub(super) fn close_circuit(&mut self) {
+        if let Some(moved) = self.circuit.close() {
+            self.notices().circuit_moved(moved);
+        }
+    }
+
     fn inform_circuit(&mut self, flight: &Flight, failure: Option<Failure>) {
         let Some(policy) = self.config.circuit.filter(|_| self.leases.is_none()) else { return };
         match failure {
             Some(failure) if failure.is_unwell() => {
                 if let Purpose::Delivery(_) = flight.purpose {
                     let moved = self.circuit.failed(flight.event, &policy, self.engine.clock.now());
-                    self.notices.circuit_moved(moved.filter(|_| !flight.is_engine_event));
+                    if let Some(moved) = moved.filter(|_| !flight.is_engine_event) {
+                        self.notices().circuit_moved(moved);
+                    }
                 }
             }
             // These are no answer at all, so they say nothing of the endpoint.
@@ -150,7 +158,7 @@ impl SubscriptionActor {
                     self.circuit.failed(flight.event, &policy, self.engine.clock.now());
                 }
             }
-            _ => self.notices.circuit_moved(self.circuit.close()),
+            _ => self.close_circuit(),
         }
     }
 }

@@ -51,7 +51,7 @@ pub(crate) struct SubscriptionActor {
     config: Arc<Subscription>,
     window: Window,
     circuit: Circuit<EventId>,
-    pace: Option<Pace>,
+    pace: Option<Box<Pace>>,
     thrift: Thrift,
     standing: Standing,
     place: turnstile::Place,
@@ -63,7 +63,8 @@ pub(crate) struct SubscriptionActor {
     tests: VecDeque<Test>,
     /// Ended attempts, settled together at the end of a turn.
     outcomes: Vec<Outcome>,
-    notices: Notices,
+    /// Made at the first trouble. Boxing what few use keeps an idle actor small.
+    notices: Option<Box<Notices>>,
     /// No attempt starts before this, after one could not be sent.
     held_until: Moment,
     stop_by: Option<Moment>,
@@ -84,7 +85,10 @@ impl SubscriptionActor {
         Self {
             window: Window::new(queue, engine.budgets.bytes.share()),
             circuit: Circuit::default(),
-            pace: config.rate_limit.and_then(|limit| Pace::new(limit, Instant::now())),
+            pace: config
+                .rate_limit
+                .and_then(|limit| Pace::new(limit, Instant::now()))
+                .map(Box::new),
             thrift: Thrift::default(),
             standing: Standing::Doubtful,
             place: turnstile::Place::default(),
@@ -94,7 +98,7 @@ impl SubscriptionActor {
             leases: None,
             tests: VecDeque::new(),
             outcomes: Vec::new(),
-            notices: Notices::default(),
+            notices: None,
             held_until: Moment(0),
             stop_by: None,
 
@@ -166,11 +170,12 @@ impl SubscriptionActor {
         if config.target != self.config.target {
             self.sender = None;
         }
-        if config.rate_limit != self.pace.as_ref().map(Pace::limit) {
-            self.pace = config.rate_limit.and_then(|limit| Pace::new(limit, Instant::now()));
+        if config.rate_limit != self.pace.as_deref().map(Pace::limit) {
+            self.pace =
+                config.rate_limit.and_then(|limit| Pace::new(limit, Instant::now())).map(Box::new);
         }
         if config.circuit_resets != self.config.circuit_resets || config.circuit.is_none() {
-            self.notices.circuit_moved(self.circuit.close());
+            self.close_circuit();
         }
         self.config = config;
     }

@@ -40,10 +40,8 @@ impl Notices {
         self.deaths = Some((count + 1, event, failure));
     }
 
-    pub fn circuit_moved(&mut self, transition: Option<Transition>) {
-        if let Some(transition) =
-            transition.filter(|it| self.told_open != (*it == Transition::Opened))
-        {
+    pub fn circuit_moved(&mut self, transition: Transition) {
+        if self.told_open != (transition == Transition::Opened) {
             self.told_open = !self.told_open;
             if self.transitions.len() < MAX_TRANSITIONS {
                 self.transitions.push_back(transition);
@@ -56,11 +54,17 @@ impl Notices {
 }
 
 impl SubscriptionActor {
+    pub(super) fn notices(&mut self) -> &mut Notices {
+        self.notices.get_or_insert_default()
+    }
+
     /// Publishes what is due, one event at a time, so that they are stored in order.
     pub(super) fn send_notices(&mut self, now: Moment, task: &mut Context<'_>) {
-        while self.notices.sending.as_mut().is_none_or(|it| it.poll_unpin(task).is_ready()) {
-            self.notices.sending = self.next_notice(now);
-            if self.notices.sending.is_none() {
+        while let Some(notices) = &mut self.notices
+            && notices.sending.as_mut().is_none_or(|it| it.poll_unpin(task).is_ready())
+        {
+            self.notices().sending = self.next_notice(now);
+            if self.notices().sending.is_none() {
                 return;
             }
         }
@@ -68,8 +72,8 @@ impl SubscriptionActor {
 
     /// Publishes all that is still untold as the actor ends. A stopping engine waits for it.
     pub(super) fn send_last_notices(&mut self, now: Moment) {
-        self.notices.deaths_quiet_until = now;
-        let under_way = self.notices.sending.take();
+        self.notices().deaths_quiet_until = now;
+        let under_way = self.notices().sending.take();
         let rest = std::iter::from_fn(|| self.next_notice(now));
         let notices: Vec<_> = under_way.into_iter().chain(rest).collect();
         if notices.is_empty() || self.tenant.is_erased() {
@@ -92,9 +96,9 @@ impl SubscriptionActor {
 
     fn tell_of_circuit(&mut self, now: Moment) -> Option<Draft> {
         let subscription = self.config.id;
-        let has_opened = self.notices.transitions.pop_front()? == Transition::Opened;
-        if has_opened && self.notices.log_quiet_until <= now {
-            self.notices.log_quiet_until = now + QUIET;
+        let has_opened = self.notices().transitions.pop_front()? == Transition::Opened;
+        if has_opened && self.notices().log_quiet_until <= now {
+            self.notices().log_quiet_until = now + QUIET;
             tracing::warn!(workspace = self.tenant.info.id, %subscription, "the circuit opened");
         }
         let name = if has_opened { "circuit.opened" } else { "circuit.closed" };
@@ -102,12 +106,13 @@ impl SubscriptionActor {
     }
 
     fn tell_of_deaths(&mut self, now: Moment) -> Option<Draft> {
-        let (subscription, (count, event, failure)) = (self.config.id, self.notices.deaths?);
-        if now < self.notices.deaths_quiet_until {
-            self.wake_at(self.notices.deaths_quiet_until);
+        let (subscription, (count, event, failure)) = (self.config.id, self.notices().deaths?);
+        let quiet_until = self.notices().deaths_quiet_until;
+        if now < quiet_until {
+            self.wake_at(quiet_until);
             return None;
         }
-        (self.notices.deaths, self.notices.deaths_quiet_until) = (None, now + QUIET);
+        (self.notices().deaths, self.notices().deaths_quiet_until) = (None, now + QUIET);
         tracing::warn!(workspace = self.tenant.info.id, %subscription, count, error = %failure, "deliveries died");
         let data = json!({ "subscription_id": subscription, "count": count, "last_event_id": event, "last_error": failure });
         Some(Draft::of_engine("delivery.dead", &data))

@@ -8,7 +8,8 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, FIRST, Key, LAST, Order, Stage};
-use super::lane::{Edits, Entries, Lane, Merged};
+use super::lane::{Edits, Entries, Merged};
+use super::lanes::Lanes;
 use super::reading::Reading;
 use super::rows::{LaneId, Rows};
 use crate::model::{Stats, SubscriptionId, Timestamp};
@@ -51,7 +52,7 @@ pub struct Backlog {
     pub ordered: bool,
     pub counts: Counts,
     pub reading: Reading,
-    pub(super) lanes: [Lane; Order::ALL.len()],
+    pub(super) lanes: Lanes,
 }
 
 impl Backlog {
@@ -72,27 +73,24 @@ impl Backlog {
     }
 
     pub fn load(&mut self, order: Order, last: Key, count: u64) {
-        self.lanes[order as usize].load(last, count);
+        self.lanes[order].load(last, count);
     }
 
     pub fn edits(&self) -> usize {
-        self.lanes.iter().map(Lane::edits).sum()
+        Order::ALL.into_iter().map(|order| self.lanes[order].edits()).sum()
     }
 
     pub fn freeze(&mut self) -> Vec<(Order, Edits)> {
-        Order::ALL
-            .into_iter()
-            .filter_map(|order| Some((order, self.lanes[order as usize].freeze()?)))
-            .collect()
+        self.lanes.in_use().filter_map(|(order, lane)| Some((order, lane.freeze()?))).collect()
     }
 
     pub fn thaw(&mut self, order: Order, merged: Merged) {
-        self.lanes[order as usize].thaw(merged);
+        self.lanes[order].thaw(merged);
     }
 
     /// A lane's entries from `from` to `to`, both included, in either direction.
     pub fn read<'a>(&'a self, order: Order, rows: &'a Rows, from: Key, to: Key) -> Entries<'a> {
-        self.lanes[order as usize].read(LaneId(self.id, order), Some(rows), from, to)
+        self.lanes[order].read(LaneId(self.id, order), Some(rows), from, to)
     }
 
     /// The delivery of the event at `event`, if it is pending or dead.
@@ -102,7 +100,7 @@ impl Backlog {
     }
 
     pub fn tally(&self, rows: &Rows, now: Moment) -> Fallible<Stats> {
-        let len = |order: Order| self.lanes[order as usize].len();
+        let len = |order: Order| self.lanes[order].len();
         let mut oldest = now;
         for order in [Order::Ready, Order::Timed, Order::Waiting] {
             let first = self.read(order, rows, FIRST, LAST).next().transpose()?;
@@ -126,10 +124,10 @@ impl Backlog {
             return Ok(());
         }
         let (first, last) = ((ticket.key, 0), (ticket.key, u64::MAX));
-        let is_busy = self.lanes[Order::Keyed as usize].has_recent(first, last)
+        let is_busy = self.lanes[Order::Keyed].has_recent(first, last)
             || self.read(Order::Keyed, rows, last, first).next().transpose()?.is_some();
         let entry = Entry { ticket, stage: if is_busy { Stage::Parked } else { Stage::Open } };
-        self.lanes[Order::Keyed as usize].insert(Order::Keyed.key(&ticket), entry);
+        self.lanes[Order::Keyed].insert(Order::Keyed.key(&ticket), entry);
         self.add(entry);
         Ok(())
     }
@@ -162,7 +160,7 @@ impl Backlog {
         }
         if ticket.key != 0 {
             let key = Order::Keyed.key(&ticket);
-            self.lanes[Order::Keyed as usize].remove(key);
+            self.lanes[Order::Keyed].remove(key);
             let behind =
                 self.read(Order::Keyed, rows, key, (ticket.key, u64::MAX)).next().transpose()?;
             // A parked one ends out of turn only when damage has cost the log a record.
@@ -212,7 +210,7 @@ impl Backlog {
 
     pub fn add(&mut self, entry: Entry) {
         for &order in lanes_of(&entry) {
-            self.lanes[order as usize].insert(order.key(&entry.ticket), entry);
+            self.lanes[order].insert(order.key(&entry.ticket), entry);
         }
         if entry.stage == Stage::Open {
             self.reading.rewind(&entry.ticket);
@@ -221,7 +219,7 @@ impl Backlog {
 
     fn remove(&mut self, entry: Entry) {
         for &order in lanes_of(&entry) {
-            self.lanes[order as usize].remove(order.key(&entry.ticket));
+            self.lanes[order].remove(order.key(&entry.ticket));
         }
     }
 }

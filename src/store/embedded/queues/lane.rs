@@ -46,6 +46,9 @@ pub struct Merged {
 }
 
 impl Lane {
+    pub const EMPTY: Self =
+        Self { recent: BTreeMap::new(), frozen: None, len: 0, stored_last: None };
+
     pub fn len(&self) -> u64 {
         self.len
     }

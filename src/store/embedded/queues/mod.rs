@@ -6,6 +6,7 @@ mod backlog;
 mod batch;
 pub mod entry;
 mod lane;
+mod lanes;
 mod reading;
 mod rows;
 

@@ -104,7 +104,7 @@ impl Backlog {
     /// Whether [`Self::take`] may have to read sled.
     pub fn take_needs_rows(&self, want: &Want) -> bool {
         let is_stored = |order: Order| {
-            self.lanes[order as usize].is_stored_from(self.reading.unread_from[order as usize])
+            self.lanes[order].is_stored_from(self.reading.unread_from[order as usize])
         };
         is_stored(Order::Ready) || is_stored(Order::Timed) || want.pick == Pick::Probe
     }
@@ -153,7 +153,7 @@ impl Backlog {
         from: Key,
         to: Key,
     ) -> impl Iterator<Item = Fallible<Ticket>> {
-        let entries = self.lanes[order as usize].read(LaneId(self.id, order), rows, from, to);
+        let entries = self.lanes[order].read(LaneId(self.id, order), rows, from, to);
         let tickets = entries.map(|entry| entry.map(|entry| entry.ticket));
         tickets.filter(|ticket| {
             !ticket.as_ref().is_ok_and(|ticket| self.reading.held.contains_key(&ticket.event))

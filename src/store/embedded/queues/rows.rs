@@ -12,7 +12,7 @@ use crate::store::embedded::fault::{Fallible, Fault};
 use crate::store::{Direction, DocumentId};
 
 /// sled counts its cache by serialized size, and holds a few times as much.
-const CACHE_BYTES: u64 = 16 << 20;
+const CACHE_BYTES: u64 = 8 << 20;
 /// sled's own threads let go of its file a moment after the last handle is dropped.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 /// The bytes of a row's key that name its lane.
