@@ -9,6 +9,7 @@ mod support;
 mod connecting;
 mod demo;
 mod help;
+mod links;
 mod listen;
 mod manual;
 mod output;
