@@ -112,7 +112,9 @@ impl SubscriptionActor {
             return starts;
         }
         let open = self.sender.as_ref().map_or(0, |(sender, _)| sender.connections());
-        let (held, until) = self.thrift.hold(ready, self.flights.len(), open, now);
+        let Some((held, until)) = self.thrift.hold(ready, self.flights.len(), open, now) else {
+            return starts;
+        };
         if ready - held < starts.min(ready) {
             self.wake_at(until);
         }
@@ -197,7 +199,7 @@ impl SubscriptionActor {
                 let connect = || (Sender::new(&self.engine.network, self.config.id, webhook), now);
                 let (sender, used) = self.sender.get_or_insert_with(connect);
                 *used = now;
-                self.thrift.started(now);
+
                 flight.weight = weight;
                 sender.send(&event).map(|verdict| (flight, verdict)).boxed_local()
             }
