@@ -99,7 +99,9 @@ impl Rows {
                 }
                 db => {
                     let rows = Self { folder: path.into(), db: db?, gate: RwLock::default() };
-                    return rows.finish_last_batch().map(|()| rows);
+                    let finish = std::panic::AssertUnwindSafe(|| rows.finish_last_batch());
+                    std::panic::catch_unwind(finish).map_err(|_| Fault::DamagedQueues)??;
+                    return Ok(rows);
                 }
             }
         }
