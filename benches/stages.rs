@@ -1,4 +1,4 @@
-//! Routing, signing and the store, and each stage that one thread must do, measured alone.
+//! Routing, signing, the log's writer and one actor, each measured alone.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};

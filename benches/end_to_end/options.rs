@@ -30,7 +30,7 @@ pub struct Options {
     #[arg(long)]
     pub builtin_relay: bool,
     /// Use this PostgreSQL server on loopback, in a new database for each run. Needs psql. The
-    /// database's own CPU and memory are not counted.
+    /// database's own CPU, memory and disk are not counted.
     #[arg(long, value_parser = loopback_url)]
     pub database_url: Option<Url>,
     /// Measure nothing: print an SVG chart of the lines that an earlier run printed

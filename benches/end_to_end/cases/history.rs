@@ -1,4 +1,4 @@
-//! Whether reading slows down as the history grows a thousandfold.
+//! Whether reading one of a thousand workspaces slows down as the whole store grows a thousandfold.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -29,7 +29,7 @@ const READS: &[(&str, &str, Holds)] = &[
     ("event", "{workspace}/events/{event}", Holds::Text("order.paid")),
     ("event_attempts", "{workspace}/events/{event}/attempts", Holds::Items(1)),
     ("events", "{workspace}/events", Holds::Items(PAGE)),
-    ("rare_type", "{workspace}/events?type=rare.find", Holds::Text("next_cursor")),
+    ("rare_type", "{workspace}/events?type=rare.find", Holds::Lacks("order.paid")),
     ("attempts", "{delivering}/attempts", Holds::Items(PAGE)),
     ("failed_attempts", "{failing}/attempts?failed=true", Holds::Items(PAGE)),
     ("no_failed_attempts", "{delivering}/attempts?failed=true", Holds::Items(0)),
@@ -47,7 +47,7 @@ const READS: &[(&str, &str, Holds)] = &[
     ("console_failing", "/console{failing}", Holds::Text("evt_")),
     ("console_editor", "/console{delivering}/edit", Holds::Text("order.*")),
     ("console_events", "/console{workspace}/events", Holds::Text("evt_")),
-    ("console_rare_type", "/console{workspace}/events?q=rare.find", Holds::Text("rare.find")),
+    ("console_rare_type", "/console{workspace}/events?q=rare.find", Holds::Lacks("order.paid")),
     ("console_event", "/console{workspace}/events/{event}", Holds::Text("order.paid")),
     ("console_dead", "/console{workspace}/dead", Holds::Text("doomed")),
     ("console_keys", "/console{workspace}/keys", Holds::Text("shop")),
@@ -58,6 +58,7 @@ const READS: &[(&str, &str, Holds)] = &[
 enum Holds {
     Items(usize),
     Text(&'static str),
+    Lacks(&'static str),
 }
 
 pub fn cases() -> Vec<Case> {
@@ -104,6 +105,7 @@ async fn measure(options: &Options, events: usize) -> Result<Readings> {
         median_ms.insert(*name, percentile(&mut times, 0.5));
         slowest_ms.insert(*name, percentile(&mut times, 1.0));
     }
+    ensure!(count_rare(&server.api, &sample).await? == 1, "the search missed the rare event");
     Ok(Readings {
         events: server.api.stat("published").await?,
         disk_mib: disk::size_mib(&server.data_dir())?,
@@ -114,11 +116,24 @@ async fn measure(options: &Options, events: usize) -> Result<Readings> {
     })
 }
 
+/// Follows the search to its end.
+async fn count_rare(api: &Api, sample: &Sample) -> Result<usize> {
+    let search = format!("{}/events?type=rare.find", sample.workspace);
+    let (mut path, mut found) = (search.clone(), 0);
+    loop {
+        let page = api.get(&path).await?;
+        found += items(&page).len();
+        let Some(cursor) = page["next_cursor"].as_str() else { return Ok(found) };
+        path = format!("{search}&cursor={cursor}");
+    }
+}
+
 impl Holds {
     fn is_true_of(&self, answer: &[u8]) -> Result<bool> {
         Ok(match self {
             Self::Items(count) => items(&serde_json::from_slice(answer)?).len() == *count,
             Self::Text(text) => str::from_utf8(answer)?.contains(text),
+            Self::Lacks(text) => !str::from_utf8(answer)?.contains(text),
         })
     }
 }
