@@ -47,7 +47,7 @@ const READS: &[(&str, &str, Holds)] = &[
     ("console_failing", "/console{failing}", Holds::Text("evt_")),
     ("console_editor", "/console{delivering}/edit", Holds::Text("order.*")),
     ("console_events", "/console{workspace}/events", Holds::Text("evt_")),
-    ("console_rare_type", "/console{workspace}/events?q=rare.find", Holds::Lacks("order.paid")),
+    ("console_rare_type", "/console{workspace}/events?q=rare.find", Holds::Lacks("doomed")),
     ("console_event", "/console{workspace}/events/{event}", Holds::Text("order.paid")),
     ("console_dead", "/console{workspace}/dead", Holds::Text("doomed")),
     ("console_keys", "/console{workspace}/keys", Holds::Text("shop")),
