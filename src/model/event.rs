@@ -70,7 +70,7 @@ pub(crate) struct Draft {
 impl Draft {
     /// See [`Event::weight`].
     pub fn weight(&self) -> usize {
-        self.data.len() + 384
+        self.data.len() + 512
     }
 
     /// An event that the engine itself publishes; `name` follows [`ENGINE_PREFIX`].

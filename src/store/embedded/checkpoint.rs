@@ -10,7 +10,7 @@ use super::state::{Meta, State};
 use crate::error::Error;
 
 /// Edits in memory that call for a checkpoint.
-pub(super) const EDITS: isize = 100_000;
+pub(super) const EDITS: isize = 40_000;
 
 /// Commits go on meanwhile. After a failure the state must be loaded again.
 ///

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use super::log::Position;
 use crate::model::Event;
 
-const CAPACITY_BYTES: usize = 16 << 20;
+const CAPACITY_BYTES: usize = 8 << 20;
 
 struct Slot {
     position: Position,

@@ -17,7 +17,7 @@ use super::fault::Fault;
 /// A pool keeps as many connections as it needed at once in the last one or two of these.
 const PERIOD: Duration = Duration::from_secs(3);
 /// Bounds the memory of connections where the open-file limit is high.
-const MOST_KEPT: usize = 8192;
+const MOST_KEPT: usize = 6144;
 
 /// All of an engine's connections.
 pub(super) struct Sockets {

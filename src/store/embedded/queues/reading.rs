@@ -95,7 +95,7 @@ impl Reading {
             self.rewind(&Ticket { due, timed: true, ..*ticket });
         }
         if self.held.is_empty() {
-            self.held.shrink_to(256);
+            self.held.shrink_to(16);
         }
     }
 }
