@@ -72,7 +72,7 @@ pub use error::{Error, Result};
 pub use model::{
     Attempt, Cursor, DeadLetter, DeliveryId, DeliveryState, DeliveryStatus, Event, EventId,
     Failure, JobId, KeyId, Mode, Page, Paging, ParseError, Pattern, Period, Permission, Published,
-    Receipt, Stats, Status, SubscriptionId, Timestamp, WorkspaceInfo,
+    Receipt, Stats, Status, SubscriptionId, Timestamp, WebhookBody, WorkspaceInfo,
 };
 pub use policy::{CircuitPolicy, CircuitState, RateLimit, RetryPolicy};
 pub use signing::{Algorithm, Format, Secret, VerifyError, verify, verify_at};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::shapes::{given, given_object, object};
-use crate::model::Mode;
+use crate::model::{Mode, WebhookBody};
 use crate::policy::{CircuitPolicy, RateLimit, RetryPolicy};
 use crate::signing::{Algorithm, Format, Secret};
 
@@ -54,6 +54,8 @@ pub(super) struct DeliveryOptions {
     pub url: Option<Secret>,
     #[serde(default, deserialize_with = "given")]
     pub format: Option<Option<Format>>,
+    #[serde(default, deserialize_with = "given")]
+    pub body: Option<Option<WebhookBody>>,
     pub secret: Option<Secret>,
     #[serde(default, deserialize_with = "given")]
     pub signature: Option<Option<Algorithm>>,
@@ -151,6 +153,12 @@ impl SubscriptionOptions {
     /// The shape of a webhook's body and headers.
     pub fn format(mut self, format: Format) -> Self {
         self.delivery.format = set(format);
+        self
+    }
+
+    /// Whether a webhook's body wraps the event's data, or is that data alone.
+    pub fn body(mut self, body: WebhookBody) -> Self {
+        self.delivery.body = set(body);
         self
     }
 

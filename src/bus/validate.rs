@@ -40,6 +40,7 @@ pub(super) fn create(
         (None, Some(Mode::Webhook)) => Target::Webhook(Webhook {
             url: options.delivery.url.clone().ok_or_else(|| required("delivery.url"))?,
             format: Default::default(),
+            body: Default::default(),
             algorithm: Default::default(),
             keys: Vec::new(),
             headers: BTreeMap::new(),
@@ -159,6 +160,7 @@ fn change_target(it: &mut Subscription, options: DeliveryOptions, network: &Netw
     let misplaced = [
         ("url", options.url.is_some()),
         ("format", options.format.flatten().is_some()),
+        ("body", options.body.flatten().is_some()),
         ("secret", options.secret.is_some()),
         ("signature", options.signature.flatten().is_some()),
         ("headers", options.headers.flatten().is_some()),
@@ -192,6 +194,7 @@ fn change_webhook(webhook: &mut Webhook, options: DeliveryOptions) -> Result<()>
         Some(None) => webhook.headers.clear(),
         None => {}
     }
+    webhook.body = patched(options.body, webhook.body, Default::default());
     let format = patched(options.format, webhook.format, Default::default());
     let algorithm = patched(options.signature, webhook.algorithm, Default::default());
     webhook.keys = signing_keys(webhook, format, algorithm, options.secret)?;

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Subscriber;
-use crate::model::{Mode, Pattern, Stats, Status, Subscription, SubscriptionId, Target, Timestamp};
+use crate::model::{
+    Mode, Pattern, Stats, Status, Subscription, SubscriptionId, Target, Timestamp, WebhookBody,
+};
 use crate::policy::{CircuitPolicy, CircuitState, RateLimit, RetryPolicy};
 use crate::signing::{Algorithm, Format, Secret, public_key};
 
@@ -64,6 +66,9 @@ pub struct DeliveryInfo {
     /// A webhook's format.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<Format>,
+    /// What a webhook's body holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<WebhookBody>,
     /// How a webhook is signed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signature: Option<Algorithm>,
@@ -148,6 +153,7 @@ impl DeliveryInfo {
             url: webhook.map(|it| it.url.clone()),
             secret_ref: webhook.map(|_| "managed".into()),
             format: webhook.map(|it| it.format),
+            body: webhook.map(|it| it.body),
             signature: webhook.map(|it| it.algorithm),
             header_names: webhook.map(|it| it.headers.keys().cloned().collect()),
             timeout_ms,

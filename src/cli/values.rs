@@ -3,7 +3,7 @@
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
 
-use crate::model::{Permission, Timestamp};
+use crate::model::{Permission, Timestamp, WebhookBody};
 use crate::settings::parse_lifetime;
 use crate::signing::Format;
 
@@ -23,6 +23,10 @@ where
 
 pub(super) fn format() -> impl TypedValueParser<Value = Format> {
     one_of(&Format::ALL)
+}
+
+pub(super) fn body() -> impl TypedValueParser<Value = WebhookBody> {
+    one_of(&[WebhookBody::Wrapped, WebhookBody::Data])
 }
 
 pub(super) fn permission() -> impl TypedValueParser<Value = Permission> {

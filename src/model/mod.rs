@@ -25,7 +25,7 @@ pub use page::{Cursor, Page, Paging};
 pub use pattern::Pattern;
 pub(crate) use pattern::Shape;
 pub use stats::Stats;
-pub use subscription::{Mode, Status};
+pub use subscription::{Mode, Status, WebhookBody};
 pub(crate) use subscription::{SigningKey, Subscription, Target, Webhook};
 pub use time::{Period, Timestamp};
 pub use workspace::WorkspaceInfo;

@@ -36,6 +36,18 @@ pub enum Status {
     Deleted,
 }
 
+/// What a webhook's body holds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum WebhookBody {
+    /// The event's data, inside the object that the format prescribes.
+    #[default]
+    Wrapped,
+    /// The event's data alone, as Svix sends a message's payload.
+    Data,
+}
+
 /// A validated subscription, secrets included.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Subscription {
@@ -91,6 +103,8 @@ pub(crate) struct Webhook {
     /// A URL's path and query often hold a token.
     pub url: Secret,
     pub format: Format,
+    #[serde(default)]
+    pub body: WebhookBody,
     pub algorithm: Algorithm,
     /// Newest first.
     #[serde(deserialize_with = "without_spare_room")]

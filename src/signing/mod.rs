@@ -20,7 +20,7 @@ pub enum Format {
     /// The whole envelope, with `x-event-*` headers.
     #[default]
     Envelope,
-    /// What Svix sends, with `svix-*` headers.
+    /// Svix's signature, with `svix-*` headers.
     Svix,
     /// Standard Webhooks, with `webhook-*` headers.
     Standard,

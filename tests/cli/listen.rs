@@ -52,13 +52,17 @@ fn a_closed_pipe_leaves_no_subscription() {
 #[test]
 fn forwarded_events_are_the_webhooks_that_the_server_would_send() {
     let server = Server::start();
-    for (name, format) in
-        [("envelope", Format::Envelope), ("svix", Format::Svix), ("standard", Format::Standard)]
-    {
-        let (direct, local) = (Receiver::ok(), Receiver::ok());
-        let workspace = server.new_workspace(name);
-        workspace.webhook(&direct, json!({ "delivery": { "format": name } }));
-        let run = listen(&server, &format!("-w {name} --format {name} --forward {}", local.url()));
+    for (name, format, body) in [
+        ("envelope", Format::Envelope, "wrapped"),
+        ("svix", Format::Svix, "wrapped"),
+        ("svix", Format::Svix, "data"),
+        ("standard", Format::Standard, "wrapped"),
+    ] {
+        let (direct, local, id) = (Receiver::ok(), Receiver::ok(), format!("{name}-{body}"));
+        let workspace = server.new_workspace(&id);
+        workspace.webhook(&direct, json!({ "delivery": { "format": name, "body": body } }));
+        let flags = format!("-w {id} --format {name} --body {body} --forward {}", local.url());
+        let run = listen(&server, &flags);
         let said = run.err();
         let secret = said.split_whitespace().find(|word| word.starts_with("whsec_")).unwrap();
         workspace.new_key(&["events:publish"]).send("POST", "events", ODD_EVENT).expect(202);
@@ -104,6 +108,7 @@ fn real_webhooks_are_verified() {
 fn bad_flags_make_no_subscription() {
     let server = Setup::any_store().unset("allow_networks").start();
     line(&server, "listen --webhook").fails(&["--allow-networks 127.0.0.1"]);
+    line(&server, "listen --webhook --body data").fails(&["--body"]);
     line(&server, "listen a*").fails(&["types"]);
     line(&server, "listen --forward ftp://127.0.0.1").fails(&["--forward"]);
     line(&server, "listen --webhook --format svix --secret plain-text-secret").fails(&["--secret"]);

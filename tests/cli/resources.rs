@@ -35,13 +35,13 @@ fn workspaces_and_keys() {
 fn a_webhook_from_creation_to_erasure() {
     let (server, (receiver, well)) = (Server::start(), Receiver::failing(500));
     line(&server, "subscriptions create a.*").fails(&["--to URL"]);
-    let flags = "--format svix --header x-team:ops --timeout-ms 9000 --max-retries 2 --rate-limit 99.5 \
+    let flags = "--format svix --body data --header x-team:ops --timeout-ms 9000 --max-retries 2 --rate-limit 99.5 \
                  --max-in-flight 3 --ordered --filter true --description shop --set {\"retry\":{\"max_ms\":70000}}";
     let created =
         ask(&server, &format!("subscriptions create a.* b --to {} {flags}", receiver.url()));
     created.assert_has(json!({
         "types": ["a.*", "b"], "max_in_flight": 3, "ordered": true, "filter": "true", "description": "shop",
-        "delivery": { "format": "svix", "timeout_ms": 9000 },
+        "delivery": { "format": "svix", "body": "data", "timeout_ms": 9000 },
         "retry": { "max_retries": 2, "max_ms": 70_000 }, "rate_limit": { "per_second": 99.5 },
     }));
     let id = created.text("subscription_id");

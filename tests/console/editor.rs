@@ -71,3 +71,15 @@ fn headers_and_limits_are_set_and_taken_away() {
     );
     assert_eq!(server.list("subscriptions")[1]["delivery"]["mode"], "pull");
 }
+
+#[test]
+fn the_choice_of_body_is_saved_and_shown() {
+    let (server, receiver) = (Server::start(), Receiver::ok());
+    let (subscription, visitor) =
+        (server.webhook(&receiver, json!({})), Visitor::signed_in(&server));
+    let fields = [("delivery.url", &*receiver.url()), ("types", "*"), ("delivery.body", "data")];
+    assert!(visitor.submit(&subscription.at("edit"), &fields).contains("data alone"));
+    visitor.sees(&subscription.at("edit"), r#"<option value="data" selected>"#);
+    server.publish("a", json!([1]));
+    assert_eq!(receiver.wait_for(1)[0].text(), "[1]");
+}

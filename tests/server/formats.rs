@@ -134,6 +134,41 @@ fn payload_bytes_are_untouched_on_a_retry_on_a_replay_and_in_every_mode() {
 }
 
 #[test]
+fn a_body_can_be_the_data_alone_until_a_patch_wraps_it_again() {
+    let mut server = Server::start();
+    let hooks = ["envelope", "svix", "standard"].map(|format| {
+        let (receiver, delivery) = (Receiver::ok(), json!({ "format": format, "body": "data" }));
+        (server.webhook(&receiver, json!({ "delivery": delivery })), receiver)
+    });
+    server.restart();
+    server.send("POST", "events", format!(r#"{{"type":"a","data": {AWKWARD} }}"#)).expect(202);
+    for (subscription, receiver) in &hooks {
+        let request = &receiver.wait_for(1)[0];
+        assert_eq!(request.text(), AWKWARD);
+        assert_signed(request, &[subscription.secret()]);
+        let body_after = |delivery: Value| {
+            subscription.change(json!({ "delivery": delivery }))["delivery"]["body"].take()
+        };
+        assert_eq!(body_after(json!({ "timeout_ms": 9000 })), "data");
+        assert_eq!(body_after(json!({ "body": null })), "wrapped");
+    }
+    server.publish("a", json!(1));
+    for (_, receiver) in &hooks {
+        receiver.wait_for(2)[1].json().assert_has(json!({ "type": "a", "data": 1 }));
+    }
+
+    let unknown = json!({ "delivery": { "body": "bare" } });
+    server.patch(&hooks[0].0.path, unknown).invalid("delivery.body");
+    let pull = json!({ "types": ["*"], "delivery": { "mode": "pull", "body": "data" } });
+    server.post("subscriptions", pull).invalid("delivery.body");
+    let document = server.get("/openapi.json").expect(200);
+    assert_eq!(
+        document["components"]["schemas"]["WebhookBody"]["enum"],
+        json!(["wrapped", "data"])
+    );
+}
+
+#[test]
 fn an_imported_secret_and_custom_headers_are_used_and_never_shown_again() {
     let (server, receiver) = (Server::start(), Receiver::ok());
     let headers = json!({ "Authorization": "Bearer receiver-token" });

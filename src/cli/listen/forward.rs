@@ -9,7 +9,8 @@ use serde_json::value::RawValue;
 use crate::cli::Outcome;
 use crate::cli::target::{Target, given};
 use crate::model::{
-    Draft, Event, EventId, EventType, SigningKey, SubscriptionId, Timestamp, Webhook, WorkspaceInfo,
+    Draft, Event, EventId, EventType, SigningKey, SubscriptionId, Timestamp, Webhook, WebhookBody,
+    WorkspaceInfo,
 };
 use crate::settings::Settings;
 use crate::signing::{Algorithm, Format, Secret};
@@ -21,7 +22,13 @@ pub(super) const TIMEOUT_MS: u64 = 30_000;
 pub(super) struct Forwarder(Sender);
 
 impl Forwarder {
-    pub async fn new(url: &str, format: Format, secret: &Secret, target: &Target) -> Outcome<Self> {
+    pub async fn new(
+        url: &str,
+        format: Format,
+        body: WebhookBody,
+        secret: &Secret,
+        target: &Target,
+    ) -> Outcome<Self> {
         let mut settings = Settings::default();
         // The guard shields a server from its tenants. This URL is its own user's choice.
         settings.set("allow_networks", "0.0.0.0/0,::/0")?;
@@ -32,6 +39,7 @@ impl Forwarder {
         let webhook = Webhook {
             url: url.into(),
             format,
+            body,
             algorithm: Algorithm::Hmac,
             keys: vec![SigningKey { secret: secret.clone(), valid_until: None }],
             headers: Default::default(),

@@ -19,6 +19,7 @@ use super::receiver::Receiver;
 use super::request::Remote;
 use super::terminal::{note, say, say_json, unfolded};
 use super::{Outcome, block_on, signals, values};
+use crate::model::WebhookBody;
 use crate::signing::{Algorithm, Format, Secret, check_secret, generate_secret};
 
 #[derive(Args)]
@@ -47,6 +48,9 @@ pub(super) struct Listen {
     /// The shape of the body and headers [default: envelope]
     #[arg(long, requires = "signed", value_parser = values::format())]
     format: Option<Format>,
+    /// Whether a forwarded body wraps the event's data, or is that data alone [default: wrapped]
+    #[arg(long, requires = "forward", conflicts_with = "webhook", value_parser = values::body())]
+    body: Option<WebhookBody>,
     #[command(flatten)]
     remote: Remote,
 }
@@ -71,7 +75,8 @@ impl Listen {
             .map_err(|cause| format!("--secret: {cause}"))?;
         let mut outlet = match &self.forward {
             Some(url) => {
-                Outlet::Forward(Forwarder::new(url, format, &secret, &self.remote.target).await?)
+                let (body, target) = (self.body.unwrap_or_default(), &self.remote.target);
+                Outlet::Forward(Forwarder::new(url, format, body, &secret, target).await?)
             }
             None if self.webhook => Outlet::Verify(Receiver::open()?),
             None => Outlet::Print,

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::bus::limits::REQUEST_BYTES;
 use crate::cli::{Outcome, input, values};
+use crate::model::WebhookBody;
 use crate::signing::{Algorithm, Format};
 
 #[derive(Args)]
@@ -20,6 +21,9 @@ pub(in crate::cli) struct Options {
     /// The shape of a webhook's body and headers
     #[arg(long, value_parser = values::format())]
     format: Option<Format>,
+    /// Whether a webhook's body wraps the event's data, or is that data alone
+    #[arg(long, value_parser = values::body())]
+    body: Option<WebhookBody>,
     /// Sign with this secret, in place of a generated one
     #[arg(long)]
     secret: Option<String>,
@@ -73,6 +77,7 @@ impl Options {
             (&["types"][..], json!((!self.types.is_empty()).then_some(self.types))),
             (&["delivery", "url"], json!(self.to)),
             (&["delivery", "format"], json!(self.format)),
+            (&["delivery", "body"], json!(self.body)),
             (&["delivery", "secret"], json!(self.secret)),
             (&["delivery", "signature"], json!(self.signature)),
             (&["delivery", "timeout_ms"], json!(self.timeout_ms)),

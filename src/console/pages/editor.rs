@@ -23,6 +23,8 @@ const MODES: [(&str, &str); 3] = [
 ];
 const FORMATS: [(&str, &str); 3] =
     [("envelope", "Envelope"), ("standard", "Standard Webhooks"), ("svix", "Svix")];
+const BODIES: [(&str, &str); 2] =
+    [("wrapped", "Wrapped, with the type"), ("data", "The data alone")];
 const SIGNATURES: [(&str, &str); 2] =
     [("hmac", "HMAC, with a shared secret"), ("ed25519", "Ed25519, with a public key")];
 
@@ -85,7 +87,7 @@ fn page(
             (form.field("filter", "CEL expression", Lines("data.total >= 100 && data.currency == \"EUR\""), "It can read type, source and data. A change affects only later events."))
         }))
         @if is_webhook {
-            div.webhook-only { (fold(&form, "Request", "Format, signature and extra headers", &["delivery.format", "delivery.signature", "delivery.secret", "delivery.headers"], request(&form, current))) }
+            div.webhook-only { (fold(&form, "Request", "Format, body, signature and extra headers", &["delivery.format", "delivery.body", "delivery.signature", "delivery.secret", "delivery.headers"], request(&form, current))) }
         }
         (fold(&form, "Retries and pace", "Backoff, timeout, rate limit and circuit", &["retry", "rate_limit", "circuit", "max_in_flight", "delivery.timeout_ms"], pace(&form, current.is_none(), is_pushed)))
     };
@@ -123,6 +125,7 @@ fn request(form: &Form<'_>, current: Option<&SubscriptionInfo>) -> Markup {
     html! {
         div.columns {
             (form.field("delivery.format", "Format", Select(&FORMATS), ""))
+            (form.field("delivery.body", "Body", Select(&BODIES), ""))
             (form.field("delivery.signature", "Signature", Select(&SIGNATURES), ""))
         }
         (form.field("delivery.secret", "Your own secret", Code("whsec_…"), blank_secret))

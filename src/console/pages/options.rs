@@ -20,10 +20,11 @@ const NUMBERS: [&str; 10] = [
     "circuit.cooldown_ms",
     "circuit.max_cooldown_ms",
 ];
-const TEXTS: [&str; 6] = [
+const TEXTS: [&str; 7] = [
     "delivery.mode",
     "delivery.url",
     "delivery.format",
+    "delivery.body",
     "delivery.signature",
     "filter",
     "description",
@@ -85,9 +86,9 @@ pub(super) fn options_of(
             .ok_or_else(|| Error::invalid("delivery.url", "is required"))?;
         let delivery = &mut json["delivery"];
         delivery["url"] = url.into();
-        delivery["format"] = text("delivery.format").into();
-        delivery["signature"] = text("delivery.signature").into();
-        delivery["secret"] = text("delivery.secret").into();
+        for name in ["format", "body", "signature", "secret"] {
+            delivery[name] = fields.given(&format!("delivery.{name}")).into();
+        }
         if let Some(headers) = headers(fields)? {
             delivery["headers"] = headers.into();
         }

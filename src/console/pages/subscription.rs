@@ -13,7 +13,7 @@ use crate::console::ui::parts::{
 use crate::console::ui::words::{self, count, due, exactly, number, span, when};
 use crate::error::{Error, Result};
 use crate::model::Permission::{EventsRead, SubscriptionsRead, SubscriptionsWrite};
-use crate::model::{Attempt, Mode, Paging, Status, SubscriptionId};
+use crate::model::{Attempt, Mode, Paging, Status, SubscriptionId, WebhookBody};
 use crate::policy::CircuitState;
 
 const ATTEMPTS_SHOWN: usize = 10;
@@ -160,6 +160,7 @@ fn settings(it: &SubscriptionInfo) -> Markup {
             dt { "Event types" } dd { (patterns(&it.types)) }
             @if let Some(filter) = &it.filter { dt { "Filter" } dd.prose { code { (filter) } } }
             @if let Some(format) = delivery.format { dt { "Format" } dd { (format!("{format:?}")) } }
+            @if delivery.body == Some(WebhookBody::Data) { dt { "Body" } dd { "The event's data alone" } }
             @if let Some(key) = &it.public_key { dt { "Public key" } dd { code { (key) } } }
             @if let Some(names) = delivery.header_names.as_ref().filter(|names| !names.is_empty()) {
                 dt { "Extra headers" } dd { code { (names.join(", ")) } }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::fault::Fault;
 use super::headers::{Brand, EVENT_TYPE};
-use crate::model::{DeliveryId, Event, SubscriptionId, Webhook};
+use crate::model::{DeliveryId, Event, SubscriptionId, Webhook, WebhookBody};
 use crate::signing::{Format, Signer};
 
 /// Room for the id, timestamp, type and a few signatures.
@@ -19,6 +19,7 @@ const HEADER_BYTES: usize = 384;
 pub(super) struct Composer {
     subscription: SubscriptionId,
     format: Format,
+    body: WebhookBody,
     signer: Signer,
     /// Of the id, the timestamp, the signatures and, in formats that have one, the type.
     names: [Option<HeaderName>; 4],
@@ -41,7 +42,7 @@ impl Composer {
             Format::Standard => None,
         };
         let names = [name(signing.id), name(signing.timestamp), name(signing.signature), type_name];
-        Ok(Self { subscription, format, signer, names })
+        Ok(Self { subscription, format, body: webhook.body, signer, names })
     }
 
     /// The headers and body for an attempt made now. They share one allocation.
@@ -79,6 +80,7 @@ impl Composer {
     fn write_body(&self, event: &Event, out: &mut Vec<u8>) -> std::io::Result<()> {
         let event_type = event.event_type();
         match self.format {
+            _ if self.body == WebhookBody::Data => return out.write_all(event.raw_data()),
             Format::Envelope => {
                 event.write_envelope(out);
                 return Ok(());

@@ -34,6 +34,7 @@ fn documents() -> [Document; 4] {
     let target = Target::Webhook(Webhook {
         url: "https://example.com/hook".into(),
         format: Format::Svix,
+        body: Default::default(),
         algorithm: Algorithm::Hmac,
         keys: vec![SigningKey { secret: "whsec_AAAA".into(), valid_until: None }],
         headers: [("x-token".into(), "token".into())].into(),

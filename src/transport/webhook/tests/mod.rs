@@ -47,6 +47,7 @@ fn webhook(url: &str) -> Webhook {
     Webhook {
         url: url.into(),
         format: Format::Envelope,
+        body: Default::default(),
         algorithm: Algorithm::Hmac,
         keys: vec![SigningKey { secret: SECRET.into(), valid_until: None }],
         headers: BTreeMap::new(),
