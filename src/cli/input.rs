@@ -1,7 +1,8 @@
-//! Files and standard input, as UTF-8 whichever way they were saved.
+//! Files and standard input, and their text as UTF-8 whichever way it was saved.
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -12,12 +13,11 @@ pub(super) fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// The bytes of the file, or of standard input for `-`.
-pub(super) fn open(path: &Path) -> Outcome<Box<dyn Read + Send>> {
-    if is_stdin(path) {
-        return Ok(Box::new(io::stdin()));
-    }
-    Ok(Box::new(File::open(path).map_err(|cause| format!("{}: {cause}", path.display()))?))
+/// The file, or standard input for `-`.
+pub(super) fn open(path: &Path) -> Outcome<File> {
+    let stdin = || io::stdin().as_fd().try_clone_to_owned().map(File::from);
+    let file = if is_stdin(path) { stdin() } else { File::open(path) };
+    Ok(file.map_err(|cause| format!("{}: {cause}", path.display()))?)
 }
 
 /// Follows a byte-order mark, and drops it. UTF-8 passes untouched, valid or not.

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::Outcome;
 use super::backup::report;
+use super::{Outcome, input};
 use crate::settings::SettingsArgs;
 use crate::store::backup;
 
@@ -15,7 +15,7 @@ use crate::store::backup;
 Example:
   hookloft restore monday.backup --data-dir ./restored --master-key-file ./hookloft-data.key")]
 pub(super) struct Restore {
-    /// A file that `hookloft backup` wrote
+    /// A file that `hookloft backup` wrote, or - for standard input
     file: PathBuf,
     /// Print what it held as JSON
     #[arg(long)]
@@ -26,7 +26,8 @@ pub(super) struct Restore {
 
 impl Restore {
     pub async fn run(self) -> Outcome {
-        let summary = backup::restore(&self.settings.load()?, &self.file).await?;
+        let (settings, source) = (self.settings.load()?, input::open(&self.file)?);
+        let summary = backup::restore_from(&settings, source, &self.file).await?;
         Ok(report("Restored", &self.file, &summary, self.json)?)
     }
 }

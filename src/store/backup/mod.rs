@@ -6,7 +6,7 @@ mod file;
 mod item;
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -123,12 +123,25 @@ pub(crate) async fn save(
 
 /// Fills the empty store that the settings name. After a failure it is still empty.
 pub(crate) async fn restore(settings: &Settings, path: &Path) -> Result<BackupSummary> {
-    let (settings, path) = (settings.clone(), PathBuf::from(path));
-    let (first, master) = (Import::new(File::open(&path), &path)?, settings.master_key(true)?);
+    restore_from(settings, File::open(path).map_err(|cause| refuse(path, cause))?, path).await
+}
+
+/// As [`restore`], from a file or a pipe that errors call `name`.
+pub(crate) async fn restore_from(
+    settings: &Settings,
+    source: File,
+    name: &Path,
+) -> Result<BackupSummary> {
+    let (settings, name) = (settings.clone(), PathBuf::from(name));
+    let master = settings.master_key(true)?;
     let cipher = Cipher::new(master.bytes())?;
     // All of it is read once before anything is written.
-    let summary = blocking(move || check(first, Some(&cipher))).await?;
-    let import = Import::new(File::open(&path), &path)?;
+    let checked = move || {
+        let (mut file, start) = seekable(source).map_err(|cause| refuse(&name, cause))?;
+        let summary = check(Import::new(file.try_clone(), &name)?, Some(&cipher))?;
+        Ok((summary, Import::new(file.seek(SeekFrom::Start(start)).map(|_| file), &name)?))
+    };
+    let (summary, import) = blocking(checked).await?;
     match &settings.database_url {
         None => blocking(move || embedded::import(&settings, &master, import)).await?,
         #[cfg(feature = "postgres")]
@@ -137,6 +150,18 @@ pub(crate) async fn restore(settings: &Settings, path: &Path) -> Result<BackupSu
         Some(_) => return Err(super::without_postgres()),
     }
     Ok(summary)
+}
+
+/// A file that can be read twice, and where it stands. A pipe is copied to one that has no name.
+fn seekable(mut source: File) -> io::Result<(File, u64)> {
+    if let Ok(start) = source.stream_position() {
+        return Ok((source, start));
+    }
+    let copied = tempfile::tempfile().and_then(|mut copy| {
+        io::copy(&mut source, &mut copy)?;
+        copy.rewind().map(|()| (copy, 0))
+    });
+    copied.map_err(|cause| io::Error::other(format!("cannot copy it to TMPDIR: {cause}")))
 }
 
 /// Reads a backup to its end. With `master`, it must also be the key to it.
