@@ -1,6 +1,6 @@
 //! `hookloft backup`: a consistent copy of a running server.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use awc::http::Method;
@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::client::Client;
 use super::target::Target;
-use super::{Outcome, terminal};
+use super::{Outcome, input, signals, terminal};
 use crate::store::backup::{BackupSummary, Unchecked};
 
 #[derive(Args)]
@@ -28,9 +28,21 @@ pub(super) struct Backup {
 
 impl Backup {
     pub async fn run(self) -> Outcome {
+        if input::is_stdin(&self.file) {
+            return Err(
+                "name a file: a backup is checked on disk, so it cannot go to a pipe".into()
+            );
+        }
         let client = Client::connect(&self.target).await?;
+        // Before there is a file, so that no signal leaves one. `nohup` takes the terminal away.
+        let is_attended = io::stderr().is_terminal();
+        let stop =
+            signals::catch(if is_attended { signals::STOP_OR_HANGUP } else { signals::STOP })?;
         let mut file = Unchecked::create(&self.file)?;
-        client.download(Method::GET, "/v1/backup", Bytes::new(), &mut file).await?;
+        let download = client.download(Method::GET, "/v1/backup", Bytes::new(), &mut file);
+        stop.run_until_cancelled(download)
+            .await
+            .ok_or("stopped by a signal; nothing was kept")??;
         report("Wrote", &self.file, &file.keep()?, self.json)?;
         terminal::note("It can be restored only with the master key, which it does not hold.");
         Ok(())

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use crate::run::line;
-use crate::support::{Setup, json};
+use crate::run::{against, line};
+use crate::support::{Receiver, Reply, Setup, json};
 
 #[test]
 fn a_backup_is_restored_from_a_pipe() {
@@ -20,4 +20,21 @@ fn a_backup_is_restored_from_a_pipe() {
     }
     server.start_again();
     server.wait_for("stats", json!({ "published": 300 }));
+}
+
+#[test]
+fn a_backup_that_is_stopped_or_refused_leaves_no_file() {
+    let begun = b"HTTP/1.1 200 OK\r\ncontent-length: 99\r\n\r\nhookloft";
+    for signal in ["INT", "TERM"] {
+        let mock = Receiver::new(|_| Reply::Bytes(begun.into()));
+        let (setup, run) = against(&mock, &["backup", "copy"]);
+        let files = || fs::read_dir(setup.folder()).unwrap().count();
+        mock.wait_for(1);
+        assert_eq!(files(), 1);
+        run.signal(signal).fails(&["stopped by a signal"]);
+        assert_eq!(files(), 0);
+    }
+    let (setup, run) = against(&Receiver::ok(), &["backup", "-"]);
+    run.fails(&["name a file"]);
+    assert_eq!(fs::read_dir(setup.folder()).unwrap().count(), 0);
 }
