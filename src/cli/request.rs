@@ -131,8 +131,8 @@ impl Request {
     }
 
     /// A line for a person, after the answer.
-    pub fn hint(self, hint: impl Into<Option<&'static str>>) -> Self {
-        Self { hint: hint.into(), ..self }
+    pub fn hint(self, hint: &'static str) -> Self {
+        Self { hint: Some(hint), ..self }
     }
 }
 

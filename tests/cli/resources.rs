@@ -79,6 +79,26 @@ fn a_webhook_from_creation_to_erasure() {
 }
 
 #[test]
+fn the_hint_to_keep_a_secret_comes_only_with_one() {
+    let (server, receiver) = (Server::start(), Receiver::ok());
+    for (signature, has_secret) in [("hmac", true), ("ed25519", false)] {
+        let run = |action: String| {
+            let mut command = server.setup().command();
+            let output = command.arg("subscriptions").args(action.split(' ')).output().unwrap();
+            let [out, err] =
+                [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+            assert!(output.status.success(), "{err}");
+            assert_eq!([&out, &err].map(|it| it.contains("signing_secret")), [has_secret; 2]);
+            out
+        };
+        let out =
+            run(format!("create * --to {} --format svix --signature {signature}", receiver.url()));
+        let id = out.split_whitespace().find(|word| word.starts_with("sub_")).unwrap();
+        run(format!("rotate-secret {id}"));
+    }
+}
+
+#[test]
 fn finding_out_why_an_event_did_not_arrive_and_sending_it_again() {
     let (server, (receiver, well)) = (Server::start(), Receiver::failing(410));
     let webhook = server.webhook(&receiver, json!({ "retry": { "max_retries": 0 } }));

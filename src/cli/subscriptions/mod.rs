@@ -4,12 +4,13 @@ mod options;
 
 use awc::http::Method;
 use clap::Subcommand;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::options::{Options, put};
 use super::dead::IN_BACKGROUND;
 use super::request::{Extent, Period, Remote, Request};
 use super::table::Columns;
+use super::terminal::note;
 use super::{Outcome, values};
 use crate::model::{Attempt, Mode, Status, SubscriptionId};
 
@@ -45,8 +46,6 @@ const LEASED: Columns = &[
     ("TYPE", "event.type"),
     ("DATA", "event.data"),
 ];
-const KEEP_SECRET: &str = "Keep any signing_secret now: it is never shown again.";
-
 #[derive(Subcommand)]
 pub(super) enum Action {
     /// List subscriptions and their health
@@ -180,7 +179,7 @@ pub(super) fn run(action: Action, remote: &Remote) -> Outcome {
     remote.run(match action {
         Action::List { status, extent } => Request::list("~/subscriptions", COLUMNS, extent)
             .query("status", status.map(values::name_of)),
-        Action::Create { mode, options } => create(mode, options)?,
+        Action::Create { mode, options } => return show_secret(create(mode, options)?, remote),
         Action::Get { id } => Request::get(at(id, "")),
         Action::Update { id, options } => {
             Request::new(Method::PATCH, at(id, "")).body(options.body()?.to_string())
@@ -195,9 +194,10 @@ pub(super) fn run(action: Action, remote: &Remote) -> Outcome {
         Action::Restore { id } => Request::post(at(id, "/restore")),
         Action::Pause { id } => Request::post(at(id, "/pause")),
         Action::Resume { id } => Request::post(at(id, "/resume")),
-        Action::RotateSecret { id, grace_seconds } => Request::post(at(id, "/rotate-secret"))
-            .fields(json!({ "grace_seconds": grace_seconds }))
-            .hint(KEEP_SECRET),
+        Action::RotateSecret { id, grace_seconds } => {
+            let rotation = Request::post(at(id, "/rotate-secret"));
+            return show_secret(rotation.fields(json!({ "grace_seconds": grace_seconds })), remote);
+        }
         Action::Test { id } => return test(id, remote),
         Action::Attempts { id, failed, extent } => {
             Request::list(at(id, "/attempts"), ATTEMPTS, extent)
@@ -233,9 +233,16 @@ fn create(mode: Option<Mode>, options: Options) -> Outcome<Request> {
             "say where its webhooks go with --to URL, or choose --mode pull or stream".into()
         );
     }
-    Ok(Request::post("~/subscriptions")
-        .body(body.to_string())
-        .hint(is_webhook.then_some(KEEP_SECRET)))
+    Ok(Request::post("~/subscriptions").body(body.to_string()))
+}
+
+/// Runs a request whose answer may hold a secret. With Ed25519 it has only a public key.
+fn show_secret(request: Request, remote: &Remote) -> Outcome {
+    let answer: Value = serde_json::from_slice(&remote.ask(request)?)?;
+    if answer["signing_secret"].is_string() && !remote.json {
+        note("Keep the signing_secret now: it is never shown again.");
+    }
+    Ok(())
 }
 
 fn test(id: SubscriptionId, remote: &Remote) -> Outcome {
