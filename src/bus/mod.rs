@@ -28,6 +28,8 @@ mod subscriptions;
 mod tests;
 #[cfg(feature = "server")]
 mod trends;
+#[cfg(feature = "server")]
+mod trouble;
 mod validate;
 mod views;
 mod visit;
@@ -58,6 +60,7 @@ pub(crate) use self::{
     causes::{Cause, Causes},
     journey::{JOURNEY_ATTEMPTS, JOURNEY_SUBSCRIPTIONS, Journey, Leg, Miss, Summary},
     trends::{Sample, Trends},
+    trouble::LastSurvey,
 };
 use crate::engine::{DEFAULT_WORKSPACE, Engine, Running};
 use crate::error::{Error, Result};

@@ -23,7 +23,7 @@ use actix_web::dev::{AppService, HttpServiceFactory};
 use actix_web::web;
 
 use crate::api;
-use crate::bus::{Bus, Trends};
+use crate::bus::{Bus, LastSurvey, Trends};
 use crate::error::Result;
 
 /// The console under one prefix, for `App::service`.
@@ -35,6 +35,7 @@ struct Site {
     root: String,
     bus: Bus,
     trends: Arc<Trends>,
+    last_survey: LastSurvey,
 }
 
 /// The console at `<prefix>/console`. Give it the API's prefix, and register it before the API.
@@ -44,7 +45,8 @@ pub fn scope(prefix: &str, bus: &Bus) -> Result<Scope> {
     // The API checks the prefix and loads the admin key.
     api::scope(prefix, bus)?;
     let root = format!("{}/console", prefix.trim_end_matches('/'));
-    Ok(Scope(Arc::new(Site { root, bus: bus.clone(), trends: bus.start_trends()? })))
+    let (trends, last_survey) = (bus.start_trends()?, LastSurvey::default());
+    Ok(Scope(Arc::new(Site { root, bus: bus.clone(), trends, last_survey })))
 }
 
 impl HttpServiceFactory for Scope {

@@ -161,6 +161,40 @@ fn events_are_found_by_id_type_and_time() {
 }
 
 #[test]
+fn the_admin_s_first_page_names_the_other_workspaces_in_trouble() {
+    const NOTICE: &str = "Other workspaces need attention";
+    let (server, rejecting, down) = (Server::start(), Receiver::always(400), Receiver::always(503));
+    let kill = |workspace: &Api, events: usize| {
+        let subscriptions = [(); 2]
+            .map(|()| workspace.webhook(&rejecting, json!({ "retry": { "max_retries": 0 } })));
+        workspace.publish_many(events);
+        workspace.wait_for("stats", json!({ "dead": 2 * events }));
+        subscriptions
+    };
+    kill(&server, 9);
+    server.new_workspace("well").consumer("pull", json!({}));
+    let admin = Visitor::signed_in(&server);
+    assert!(!admin.sees("", "Overview").contains(NOTICE));
+
+    kill(&server.new_workspace("a"), 1);
+    kill(&server.new_workspace("b"), 2);
+    let worst = kill(&server.new_workspace("c"), 3);
+    let outage = server.new_workspace("d");
+    let options = json!({ "circuit": { "failures": 5 }, "retry": { "initial_ms": 600_000 } });
+    outage.webhook(&down, options);
+    outage.publish_many(5);
+    let link = |id| format!(r#"<a href="/console/w/{id}/">{id}</a>"#);
+    let [b, c, d] = ["b", "c", "d"].map(link);
+    let list = format!("{d} (1 open circuit), {c} (6 dead letters), {b} (4 dead letters) and ");
+    assert!(admin.sees("", &list).contains(">1 more<"));
+    let tenant = Visitor::signed_in(&server.new_key(&["subscriptions:read"]));
+    assert!(!tenant.sees("", "Overview").contains(NOTICE));
+
+    worst.iter().for_each(|it| drop(it.api.delete(&it.path)));
+    admin.sees("", &format!("{b} (4 dead letters), {} (2 dead letters).", link("a")));
+}
+
+#[test]
 fn the_charts_show_traffic_and_latency() {
     let (server, receiver) = (Server::start(), Receiver::ok());
     let acme = server.new_workspace("acme");

@@ -4,12 +4,13 @@ use actix_web::HttpResponse;
 use maud::{Markup, html};
 
 use super::subscriptions::{new_button, table};
+use super::workspaces::home;
 use crate::bus::{Sample, SubscriptionInfo};
 use crate::console::context::{Context, redirect};
 use crate::console::ui::chart::charts;
 use crate::console::ui::findings::{Diagnosis, condition};
 use crate::console::ui::layout::{Page, Section};
-use crate::console::ui::parts::{Tone, card, empty, subscription_link, tabs};
+use crate::console::ui::parts::{Tone, card, empty, notice, subscription_link, tabs};
 use crate::console::ui::words::{count, number};
 use crate::error::Result;
 use crate::model::Permission::{EventsPublish, EventsRead, SubscriptionsRead};
@@ -34,6 +35,7 @@ pub(in crate::console) async fn show(cx: &Context) -> Result<HttpResponse> {
     let minutes = minutes(cx, &samples);
     let attention = attention(cx, &page.data).await?;
     let content = html! {
+        (elsewhere(cx).await?)
         (totals(&stats))
         div.stack {
             @if page.data.is_empty() {
@@ -72,6 +74,29 @@ fn minutes(cx: &Context, samples: &[Sample]) -> u64 {
     let ranges = RANGES.iter().filter_map(|(minutes, _)| minutes.parse::<u64>().ok());
     let asked = ranges.clone().find(|it| it.to_string() == cx.query.text("minutes"));
     asked.or_else(|| ranges.clone().find(|it| it * 60_000 >= age)).unwrap_or(60)
+}
+
+/// The admin lands in `default`, which may be quiet while other workspaces are not.
+async fn elsewhere(cx: &Context) -> Result<Markup> {
+    if !cx.is_admin() || cx.workspace.id() != cx.identity.workspace {
+        return Ok(html! {});
+    }
+    let trouble = cx.workspace.caller().trouble_elsewhere(&cx.site.last_survey).await?;
+    let list = html! {
+        strong { "Other workspaces need attention: " }
+        @for (index, it) in trouble.named.iter().enumerate() {
+            @if index > 0 { ", " }
+            a href=(home(cx, &it.id)) { (it.id) } " ("
+            @if it.open_circuits > 0 { (count(it.open_circuits, "open circuit", "open circuits")) }
+            @else { (count(it.dead, "dead letter", "dead letters")) }
+            ")"
+        }
+        @if trouble.unnamed > 0 {
+            " and " a href=(Section::Workspaces.url(cx)) { (number(trouble.unnamed as u64)) " more" }
+        }
+        "."
+    };
+    Ok(html! { div.notices { @if !trouble.named.is_empty() { (notice(Tone::Bad, list)) } } })
 }
 
 fn totals(stats: &Stats) -> Markup {

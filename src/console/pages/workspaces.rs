@@ -22,7 +22,7 @@ pub(in crate::console) async fn list(cx: &Context) -> Result<HttpResponse> {
     }
 }
 
-fn home(cx: &Context, id: &str) -> String {
+pub(super) fn home(cx: &Context, id: &str) -> String {
     cx.top(format_args!("w/{id}/"))
 }
 
