@@ -20,10 +20,21 @@ const DEFAULT_SECONDS: u64 = 3600;
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct PortalOptions {
-    /// No more than the caller's own. Default: the caller's own.
+    /// No more than the caller's own. Default: the caller's own, less publishing and consuming.
     pub permissions: Option<Vec<Permission>>,
     /// The life of the link and of its session, from now. Default: an hour.
     pub expires_in_seconds: Option<u64>,
+}
+
+impl PortalOptions {
+    /// What a customer needs to look after their webhooks. With more, they could forge events.
+    pub(crate) const USUAL: [Permission; 5] = [
+        Permission::EventsRead,
+        Permission::SubscriptionsRead,
+        Permission::SubscriptionsWrite,
+        Permission::DeadRead,
+        Permission::DeadReplay,
+    ];
 }
 
 /// A link that starts one portal session.
@@ -60,8 +71,12 @@ impl Workspace {
     pub async fn create_portal_link(&self, options: PortalOptions) -> Result<PortalLink> {
         let (visit, bus) = (self.enter_current(&[]).await?, &self.caller.bus);
         let own = self.caller.identity()?;
-        let permissions = options.permissions.unwrap_or(own.permissions);
-        visit.require(&permissions)?;
+        let permissions = match options.permissions {
+            Some(asked) => visit.require(&asked).and_then(|()| permission_set(&asked))?,
+            None => {
+                own.permissions.into_iter().filter(|it| PortalOptions::USUAL.contains(it)).collect()
+            }
+        };
         let seconds = options.expires_in_seconds.unwrap_or(DEFAULT_SECONDS);
         let life =
             Duration::from_secs(within("expires_in_seconds", seconds, limits::PORTAL_SECONDS)?);
@@ -76,7 +91,7 @@ impl Workspace {
             hash,
             kind: KeyKind::PortalLink,
             application: own.application.into(),
-            permissions: permission_set(&permissions)?,
+            permissions,
             created_at,
             expires_at: Some(expires_at),
             parent: self.caller.key,

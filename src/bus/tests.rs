@@ -121,7 +121,8 @@ async fn a_portal_link_works_once_and_ends_with_the_key_that_made_it() {
     let more = PortalOptions { permissions: Some(vec![DeadRead]), ..Default::default() };
     assert!(matches!(own.create_portal_link(more).await, Err(Error::Forbidden(_))));
 
-    let link = own.create_portal_link(PortalOptions::default()).await.unwrap();
+    let same = PortalOptions { permissions: Some(vec![EventsPublish]), ..Default::default() };
+    let link = own.create_portal_link(same).await.unwrap();
     let token = link.token.expose();
     assert_eq!(bus.authenticate(token).unwrap_err(), Error::Unauthorized);
     let (one, two) = tokio::join!(bus.redeem_portal_link(token), bus.redeem_portal_link(token));

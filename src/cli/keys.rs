@@ -35,7 +35,7 @@ pub(super) enum Action {
     /// Make a one-time link into the console, for this workspace only
     #[command(after_help = examples!("keys portal --workspace acme --permissions events:read"))]
     Portal {
-        /// What its holder may do [default: all that this key may]
+        /// What its holder may do [default: what this key may, less publishing and consuming]
         #[arg(short, long, value_delimiter = ',', value_parser = values::permission())]
         permissions: Option<Vec<Permission>>,
         /// The life of the link and its session [default: 3600]

@@ -143,6 +143,18 @@ fn a_page_shows_only_what_its_visitor_may_read() {
 }
 
 #[test]
+fn a_visitor_may_publish_only_if_the_link_says_so() {
+    let server = Server::start();
+    let publish =
+        |visitor: Visitor| visitor.post("events/new", &[("type", "a"), ("data", "1")]).status;
+    for maker in [server.api(), server.new_key(&["events:publish"])] {
+        assert_eq!(publish(Visitor::in_portal(&maker, json!({}))), 403);
+        let asked = json!({ "permissions": ["events:publish"] });
+        assert_eq!(publish(Visitor::in_portal(&maker, asked)), 303);
+    }
+}
+
+#[test]
 fn a_session_ends_with_its_link_or_with_the_key_that_made_it() {
     let server = Server::start();
     let key = server.new_key(&["events:read"]);

@@ -15,6 +15,7 @@ use super::terminal::say;
 use super::{Outcome, block_on, serve, signals, values};
 use crate::bus::{Bus, PortalOptions};
 use crate::engine::DEFAULT_WORKSPACE;
+use crate::model::Permission;
 use crate::settings::generate_api_key;
 use crate::signing::Secret;
 
@@ -58,7 +59,8 @@ impl Demo {
             .map_err(|cause| format!("--listen: {}: {cause}", self.listen))?;
         actix_rt::spawn(server);
         let (workspace, origin) = (bus.workspace(DEFAULT_WORKSPACE), format!("http://{address}"));
-        let options = PortalOptions { permissions: None, expires_in_seconds: Some(LINK_SECONDS) };
+        let permissions = Some(Permission::ALL.into());
+        let options = PortalOptions { permissions, expires_in_seconds: Some(LINK_SECONDS) };
         let link = workspace.create_portal_link(options).await?.url(&origin);
         let story = Story::stage(workspace, receiver).await?;
 

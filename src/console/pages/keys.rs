@@ -77,17 +77,11 @@ pub(in crate::console) async fn erase(cx: &mut Context) -> Result<HttpResponse> 
 
 async fn page(cx: &Context, made: Markup, refused: Option<(Task, &Error)>) -> Result<HttpResponse> {
     let keys = cx.workspace.keys(cx.query.paging()?).await?;
-    let granted = |names: &[&str]| {
-        names.iter().fold(Fields::default(), |all, name| all.with("permissions", name))
+    let granted = |permissions: &[Permission]| {
+        permissions.iter().fold(Fields::default(), |all, it| all.with("permissions", it))
     };
-    let for_key = granted(&["events:publish"]);
-    let for_link = granted(&[
-        "events:read",
-        "subscriptions:read",
-        "subscriptions:write",
-        "dead:read",
-        "dead:replay",
-    ]);
+    let (for_key, for_link) =
+        (granted(&[Permission::EventsPublish]), granted(&PortalOptions::USUAL));
     let fold = |task,
                 title: &str,
                 about: &str,
