@@ -107,7 +107,7 @@ impl Bus {
     }
 
     fn is_admin(&self, hash: &KeyHash) -> bool {
-        self.0.admin_key.get().is_some_and(|admin| admin.matches(hash))
+        self.0.admin_key.load().as_ref().is_some_and(|admin| admin.matches(hash))
     }
 
     /// How many workspace keys stand above this one, or `None` if it or one of them has ended.

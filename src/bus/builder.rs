@@ -1,9 +1,11 @@
 //! Opening a bus with settings.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
 
 use super::{Bus, Shared};
 use crate::engine::Running;
@@ -191,7 +193,7 @@ impl Builder {
         };
         Ok(Bus(Arc::new(Shared {
             running: Running::start(settings, afterwards).await?,
-            admin_key: admin_key.map(OnceLock::from).unwrap_or_default(),
+            admin_key: ArcSwapOption::from_pointee(admin_key),
             admin_source: "admin".into(),
             closed,
         })))
@@ -207,7 +209,17 @@ impl Bus {
     /// Finds or makes the admin key, which only a bus that serves the API needs.
     pub(crate) fn load_admin_key(&self) -> Result<crate::settings::AdminKey> {
         let found = self.engine()?.settings.admin_key()?;
-        self.0.admin_key.get_or_init(|| KeyHash::of(found.key.expose()));
+        self.0.admin_key.store(Some(KeyHash::of(found.key.expose()).into()));
         Ok(found)
+    }
+
+    /// Takes up a key that has been replaced. Without a usable file, the present key stays.
+    pub(crate) fn reload_admin_key(&self) {
+        if let Ok(Some(found)) = self.0.running.engine.settings.existing_admin_key() {
+            let hash = KeyHash::of(found.key.expose());
+            if self.0.admin_key.swap(Some(hash.into())).is_some_and(|old| *old != hash) {
+                tracing::info!("the admin key has been replaced");
+            }
+        }
     }
 }

@@ -37,9 +37,10 @@ mod workspaces;
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 
+use arc_swap::ArcSwapOption;
 use serde::Serialize;
 
 pub use self::access::{Caller, Identity, Role, Workspace};
@@ -79,7 +80,7 @@ pub struct Bus(Arc<Shared>);
 
 struct Shared {
     running: Running,
-    admin_key: OnceLock<KeyHash>,
+    admin_key: ArcSwapOption<KeyHash>,
     /// The `source` of events that no workspace's key published.
     admin_source: Arc<str>,
     closed: Arc<AtomicBool>,

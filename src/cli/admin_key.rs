@@ -1,15 +1,23 @@
 //! `hookloft admin-key`: replacing the key in `<data_dir>.admin-key`.
 
 use std::io::{self, IsTerminal};
+use std::time::Duration;
 
 use clap::Subcommand;
+use serde::de::IgnoredAny;
+use tokio::time::{sleep, timeout};
 
+use super::client::Client;
+use super::target::local_url;
 use super::{Outcome, terminal};
 use crate::settings::SettingsArgs;
 
+const PATIENCE: Duration = Duration::from_secs(10);
+const ASK_EVERY: Duration = Duration::from_millis(100);
+
 #[derive(Subcommand)]
 pub(super) enum AdminKey {
-    /// Write a new admin key, which holds from the server's next start
+    /// Write a new admin key, and end the old one
     #[command(
         after_help = "Example:\n  hookloft admin-key reset --data-dir /var/lib/hookloft/data"
     )]
@@ -17,7 +25,7 @@ pub(super) enum AdminKey {
 }
 
 impl AdminKey {
-    pub fn run(self) -> Outcome {
+    pub async fn run(self) -> Outcome {
         let Self::Reset(settings) = self;
         let settings = settings.load()?;
         // A mistyped folder must not look like a success, with the real key still good.
@@ -34,9 +42,19 @@ impl AdminKey {
         if io::stdout().is_terminal() {
             terminal::say(admin.key.expose())?;
         }
-        terminal::note(
-            "A running server takes the old key, and not this one, until it is restarted.",
-        );
+        let Some(url) = local_url(&settings)? else {
+            terminal::note("A program that embeds the library takes it at its next start.");
+            return Ok(());
+        };
+        let client = Client::new(&url, &admin.key, None)?;
+        let taken = async {
+            while client.get::<IgnoredAny>("/v1/me").await.is_err() {
+                sleep(ASK_EVERY).await;
+            }
+        };
+        let untaken = "the running server has not taken the new key; does its admin_key setting give another?";
+        timeout(PATIENCE, taken).await.map_err(|_| untaken)?;
+        terminal::note("The running server has taken it, and refuses the old one.");
         Ok(())
     }
 }

@@ -82,9 +82,7 @@ impl Refusal {
     fn advice(&self) -> &'static str {
         match (self.code.as_str(), self.message.as_str()) {
             ("", _) | (_, "no such route") => "; check that --url is a hookloft server's",
-            ("unauthorized", _) => {
-                "; check --key or HOOKLOFT_KEY, or after `admin-key reset`, restart the server"
-            }
+            ("unauthorized", _) => "; check --key or HOOKLOFT_KEY",
             ("forbidden", _) => "; use another key, which `hookloft keys create` can make",
             ("not_found", "no such workspace") => "; check --workspace, and that the key is for it",
             ("not_found", _) => "; check the id, and --workspace",

@@ -129,7 +129,7 @@ pub fn run() -> ExitCode {
 
         Command::Backup(command) => block_on(command.run()),
         Command::Restore(command) => block_on(command.run()),
-        Command::AdminKey(command) => command.run(),
+        Command::AdminKey(command) => block_on(command.run()),
         Command::MasterKey(command) => block_on(command.run()),
 
         Command::Completions(command) => command.run(),

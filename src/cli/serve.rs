@@ -19,6 +19,7 @@ const MAX_CONNECTIONS: u64 = 20_000;
 /// Longer than load balancers keep an idle connection, so that they are the ones to close it.
 const IDLE_CONNECTION: Duration = Duration::from_secs(75);
 const REQUEST_HEAD: Duration = Duration::from_secs(10);
+const ADMIN_KEY_READ_EVERY: Duration = Duration::from_secs(1);
 /// How long answers get to go out once the engine has stopped.
 const LAST_ANSWERS_SECONDS: u64 = 1;
 
@@ -52,9 +53,12 @@ async fn serve(settings: Settings, open_files: u64) -> Outcome {
     tracing::info!("listening on http://{address}");
 
     let (handle, mut server) = (server.handle(), rt::spawn(server));
-    tokio::select! {
-        () = stop.cancelled() => {}
-        ended = &mut server => return Ok(ended??),
+    loop {
+        tokio::select! {
+            () = stop.cancelled() => break,
+            ended = &mut server => return Ok(ended??),
+            () = rt::time::sleep(ADMIN_KEY_READ_EVERY) => bus.reload_admin_key(),
+        }
     }
     tracing::info!("stopping");
     drop(posted);

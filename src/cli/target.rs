@@ -83,7 +83,8 @@ fn parse_url(text: &str) -> Outcome<Url> {
     Ok(Url::parse(text).ok().filter(is_server).ok_or(expected)?)
 }
 
-fn local_url(settings: &Settings) -> Outcome<Option<Url>> {
+/// `None` unless a server is running on the folder.
+pub(super) fn local_url(settings: &Settings) -> Outcome<Option<Url>> {
     let Some(mut address) = address::find(&settings.data_dir)? else { return Ok(None) };
     if address.ip().is_unspecified() {
         let is_v4 = address.is_ipv4();

@@ -99,10 +99,19 @@ fn errors_say_what_to_do() {
 }
 
 #[test]
-fn a_reset_admin_key_is_refused_with_the_remedy() {
+fn a_reset_admin_key_holds_at_once_in_a_running_server() {
     let server = with_key_file();
     line(&server, "admin-key reset").ok();
-    line(&server, "stats").fails(&["restart the server"]);
+    server.get("stats").expect(401);
+    line(&server, "stats").ok();
+}
+
+#[test]
+fn a_reset_fails_if_the_server_has_its_admin_key_from_a_setting() {
+    let (server, (_folder, mut command)) = (Server::start(), alone());
+    command.args(["admin-key", "reset", "--data-dir"]).arg(server.setup().data_dir());
+    Run::start(&mut command).fails(&["admin_key setting"]);
+    server.get("stats").expect(200);
 }
 
 #[test]
