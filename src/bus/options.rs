@@ -62,6 +62,9 @@ pub(super) struct DeliveryOptions {
     #[serde(default, deserialize_with = "given")]
     #[cfg_attr(feature = "server", schema(value_type = Option<BTreeMap<String, Option<String>>>))]
     pub headers: Option<Option<BTreeMap<String, Option<Secret>>>>,
+    /// The present headers go before `headers` is applied, which no merge patch can say.
+    #[serde(skip)]
+    pub replaces_headers: bool,
     #[serde(default, deserialize_with = "given")]
     pub timeout_ms: Option<Option<u64>>,
 }
@@ -189,9 +192,10 @@ impl SubscriptionOptions {
         self
     }
 
-    /// Removes all of a webhook's extra headers.
+    /// Removes all of a webhook's extra headers, but for those that are added after this call.
     pub fn no_headers(mut self) -> Self {
         self.delivery.headers = Some(None);
+        self.delivery.replaces_headers = true;
         self
     }
 

@@ -184,6 +184,20 @@ async fn a_revoked_key_ends_a_stream_that_is_waiting() {
 }
 
 #[tokio::test]
+async fn headers_that_were_removed_stay_so_when_others_are_added() {
+    let (_, shop) = workspace().await;
+    let new = SubscriptionOptions::webhook(["*"], URL).header("x-a", "1").header("x-b", "2");
+    let id = shop.subscribe(new).await.unwrap().subscription_id;
+    for (change, left) in [
+        (SubscriptionOptions::new().without_header("x-a"), "x-b"),
+        (SubscriptionOptions::new().no_headers().header("x-c", "3"), "x-c"),
+    ] {
+        let changed = shop.update_subscription(id, change).await.unwrap();
+        assert_eq!(changed.delivery.header_names.unwrap(), [left]);
+    }
+}
+
+#[tokio::test]
 async fn a_patch_merges_and_null_takes_away() {
     let (_, shop) = workspace().await;
     let new = SubscriptionOptions::webhook(["*"], URL).header("X-One", "1").header("x-two", "2");

@@ -189,11 +189,10 @@ fn change_webhook(webhook: &mut Webhook, options: DeliveryOptions) -> Result<()>
         }
         webhook.url = url;
     }
-    match options.headers {
-        Some(Some(changes)) => change_headers(&mut webhook.headers, changes)?,
-        Some(None) => webhook.headers.clear(),
-        None => {}
+    if options.replaces_headers || options.headers == Some(None) {
+        webhook.headers.clear();
     }
+    change_headers(&mut webhook.headers, options.headers.flatten().unwrap_or_default())?;
     webhook.body = patched(options.body, webhook.body, Default::default());
     let format = patched(options.format, webhook.format, Default::default());
     let algorithm = patched(options.signature, webhook.algorithm, Default::default());
