@@ -122,6 +122,24 @@ impl Error {
         Self::Invalid { field: field.into(), message: message.to_string() }
     }
 
+    pub(crate) fn too_large(field: &str, most_bytes: usize) -> Self {
+        Self::TooLarge {
+            field: field.into(),
+            message: format!("must be at most {most_bytes} bytes"),
+        }
+    }
+
+    /// Changes the path of the value at fault.
+    pub(crate) fn relocate(mut self, path: impl FnOnce(&str) -> String) -> Self {
+        if let Self::Invalid { field, .. }
+        | Self::DestinationBlocked { field, .. }
+        | Self::TooLarge { field, .. } = &mut self
+        {
+            *field = path(field);
+        }
+        self
+    }
+
     pub(crate) fn storage(cause: impl ToString) -> Self {
         Self::StorageUnavailable(cause.to_string())
     }

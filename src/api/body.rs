@@ -46,10 +46,7 @@ pub(super) async fn read(
     limit: usize,
     held: &mut Held,
 ) -> Reply<Bytes> {
-    let too_large = || Error::TooLarge {
-        field: "body".into(),
-        message: format!("must be at most {limit} bytes"),
-    };
+    let too_large = || Error::too_large("body", limit);
     let length = request.headers().get(CONTENT_LENGTH);
     let length = length.and_then(|value| value.to_str().ok()?.parse::<usize>().ok());
     if length.is_some_and(|length| length > limit) {

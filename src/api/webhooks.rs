@@ -9,7 +9,7 @@ use super::call::Call;
 use super::input::{Body, Optional};
 use super::route::{Reply, Route};
 use super::subscriptions::{self, Grace, PURGE, READ, STATUS, WRITE};
-use crate::bus::shapes::{given, relocate};
+use crate::bus::shapes::given;
 use crate::bus::{Rotation, SubscriptionInfo, SubscriptionOptions};
 use crate::error::Error;
 use crate::model::{Mode, Page, Pattern, Status, SubscriptionId, Timestamp};
@@ -88,7 +88,7 @@ fn or_all(event_types: Option<Vec<String>>) -> Vec<String> {
 }
 
 fn in_short_form(error: Error) -> Error {
-    relocate(error, |field| match field {
+    error.relocate(|field| match field {
         "delivery.url" => "url".into(),
         "delivery.secret" => "secret".into(),
         _ if field.starts_with("types") => format!("event_{field}"),

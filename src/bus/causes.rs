@@ -2,9 +2,8 @@
 
 use std::cmp::Reverse;
 
-use futures_util::future::try_join_all;
-
 use super::Workspace;
+use super::dead::REPAIRS_AT_ONCE;
 use crate::error::Result;
 use crate::model::Permission::{DeadRead, DeadReplay};
 use crate::model::{DeadLetter, DeliveryId, Failure, Page, Paging, SubscriptionId};
@@ -12,8 +11,6 @@ use crate::store::{Letters, Repair};
 
 /// The most dead letters that are grouped.
 const GROUPED_LETTERS: usize = 500;
-/// Repairs that are sent together, so that they share a commit.
-const REPAIRS_AT_ONCE: usize = 64;
 
 /// The newest dead letters, in groups, largest first.
 pub(crate) struct Causes {
@@ -50,16 +47,11 @@ impl Workspace {
         let visit = self.enter(&[DeadRead, DeadReplay])?;
         let letters = self.grouped_letters(Some(of)).await?.data;
         let of_cause = letters.iter().rev().filter(|letter| letter.last_error == cause);
-        let ids: Vec<_> = of_cause.map(|letter| letter.event.id()).collect();
-        let (store, workspace) = (&visit.engine.store, visit.tenant.number());
+        let replays =
+            of_cause.map(|letter| (of, Repair::ReplayDead(Letters::Of(letter.event.id()))));
         // Letters that are replayed together may join the queue in any order.
         let at_once = if visit.live(of)?.config().ordered { 1 } else { REPAIRS_AT_ONCE };
-        let mut replayed = 0;
-        for ids in ids.chunks(at_once) {
-            let replay = |id| store.repair(workspace, of, Repair::ReplayDead(Letters::Of(id)));
-            replayed += try_join_all(ids.iter().copied().map(replay)).await?.iter().sum::<u64>();
-        }
-        Ok(replayed)
+        visit.repair_all(replays.collect(), at_once).await
     }
 
     /// Deletes one dead letter, and leaves the event's others.
@@ -67,7 +59,7 @@ impl Workspace {
         let visit = self.enter(&[DeadReplay])?;
         visit.live(id.subscription)?;
         let discard = Repair::DiscardDead(Letters::Of(id.event));
-        visit.engine.store.repair(visit.tenant.number(), id.subscription, discard).await.map(drop)
+        visit.repair(id.subscription, discard).await.map(drop)
     }
 
     async fn grouped_letters(&self, of: Option<SubscriptionId>) -> Result<Page<DeadLetter>> {

@@ -4,13 +4,14 @@ use futures_util::future::try_join_all;
 
 use super::Workspace;
 use super::paging::checked;
+use super::visit::Visit;
 use crate::error::{Error, Result};
 use crate::model::Permission::{DeadRead, DeadReplay, EventsRead};
 use crate::model::{DeadLetter, DeliveryId, DeliveryState, EventId, Page, Paging, SubscriptionId};
 use crate::store::{Letters, Repair};
 
-/// Subscriptions whose repairs are sent together, so that they share a commit.
-const REPAIRS_AT_ONCE: usize = 64;
+/// Repairs that are sent together, so that they share a commit.
+pub(super) const REPAIRS_AT_ONCE: usize = 64;
 
 impl Workspace {
     /// Lists the dead letters of one subscription, or of all, newest first.
@@ -45,18 +46,35 @@ impl Workspace {
                 visit.require(&[EventsRead]).map(|()| Repair::Resend(vec![id.event]))?
             }
         };
-        Ok(visit.engine.store.repair(visit.tenant.number(), id.subscription, repair).await? > 0)
+        Ok(visit.repair(id.subscription, repair).await? > 0)
     }
 
     async fn repair_everywhere(&self, repair: Repair) -> Result<u64> {
         let visit = self.enter_current(&[DeadReplay]).await?;
-        let (store, workspace) = (&visit.engine.store, visit.tenant.number());
-        let mut repaired = 0;
-        for ids in visit.live_ids(None)?.chunks(REPAIRS_AT_ONCE) {
-            let repairs: Vec<_> =
-                ids.iter().map(|id| store.repair(workspace, *id, repair.clone())).collect();
-            repaired += try_join_all(repairs).await?.iter().sum::<u64>();
+        let repairs = visit.live_ids(None)?.into_iter().map(|id| (id, repair.clone()));
+        match visit.repair_all(repairs.collect(), REPAIRS_AT_ONCE).await? {
+            0 => Err(Error::NotFound("dead letter")),
+            repaired => Ok(repaired),
         }
-        if repaired == 0 { Err(Error::NotFound("dead letter")) } else { Ok(repaired) }
+    }
+}
+
+impl Visit<'_> {
+    /// Returns how many deliveries it changed.
+    pub(super) async fn repair(&self, id: SubscriptionId, repair: Repair) -> Result<u64> {
+        self.engine.store.repair(self.tenant.number(), id, repair).await
+    }
+
+    pub(super) async fn repair_all(
+        &self,
+        repairs: Vec<(SubscriptionId, Repair)>,
+        at_once: usize,
+    ) -> Result<u64> {
+        let mut repaired = 0;
+        for group in repairs.chunks(at_once) {
+            let group: Vec<_> = group.iter().map(|(id, it)| self.repair(*id, it.clone())).collect();
+            repaired += try_join_all(group).await?.iter().sum::<u64>();
+        }
+        Ok(repaired)
     }
 }

@@ -43,9 +43,7 @@ impl Workspace {
 
     /// Lists a subscription's attempts, newest first.
     pub async fn attempts(&self, id: SubscriptionId, paging: Paging) -> Result<Page<Attempt>> {
-        let visit = self.enter_current(&[EventsRead]).await?;
-        visit.subscriber(id)?;
-        visit.attempts(AttemptsOf::Subscription(id), paging).await
+        self.enter_history_of(id).await?.attempts(AttemptsOf::Subscription(id), paging).await
     }
 
     /// Lists a subscription's failed attempts, newest first.
@@ -54,9 +52,7 @@ impl Workspace {
         id: SubscriptionId,
         paging: Paging,
     ) -> Result<Page<Attempt>> {
-        let visit = self.enter_current(&[EventsRead]).await?;
-        visit.subscriber(id)?;
-        visit.attempts(AttemptsOf::FailuresOf(id), paging).await
+        self.enter_history_of(id).await?.attempts(AttemptsOf::FailuresOf(id), paging).await
     }
 
     /// Lists a subscription's waiting deliveries, next first.
@@ -65,14 +61,17 @@ impl Workspace {
         id: SubscriptionId,
         paging: Paging,
     ) -> Result<Page<DeliveryStatus>> {
-        let visit = self.enter_current(&[EventsRead]).await?;
-        visit.subscriber(id)?;
-        visit.engine.store.pending(id, checked(paging)?).await
+        self.enter_history_of(id).await?.engine.store.pending(id, checked(paging)?).await
     }
 
     /// Where one delivery stands.
     pub async fn delivery(&self, id: DeliveryId) -> Result<DeliveryStatus> {
         self.enter_current(&[EventsRead]).await?.delivery(id).await
+    }
+
+    async fn enter_history_of(&self, id: SubscriptionId) -> Result<Visit<'_>> {
+        let visit = self.enter_current(&[EventsRead]).await?;
+        visit.subscriber(id).map(|_| visit)
     }
 }
 

@@ -154,7 +154,7 @@ impl Workspace {
             _ => return refuse("subscription", "does not match this event"),
         }
         let resend = Repair::Resend(vec![id.event]);
-        visit.engine.store.repair(visit.tenant.number(), id.subscription, resend).await.map(drop)
+        visit.repair(id.subscription, resend).await.map(drop)
     }
 }
 

@@ -9,7 +9,6 @@ use serde_json::value::RawValue;
 
 use super::Workspace;
 use super::limits::{self, counted};
-use super::shapes::relocate;
 use super::visit::Visit;
 use crate::error::{Error, Result};
 use crate::model::{
@@ -39,13 +38,7 @@ pub struct NewEvent {
 }
 
 fn check_size(field: &str, bytes: usize, most: usize) -> Result<()> {
-    if bytes <= most {
-        return Ok(());
-    }
-    Err(Error::TooLarge {
-        field: field.into(),
-        message: format!("must be at most {most} bytes of JSON"),
-    })
+    if bytes <= most { Ok(()) } else { Err(Error::too_large(field, most)) }
 }
 
 impl NewEvent {
@@ -127,7 +120,8 @@ impl Workspace {
         counted("events", events.len(), 0..=limits::BATCH_EVENTS, "events")?;
         let mut drafts = Vec::with_capacity(events.len());
         for (index, event) in events.into_iter().enumerate() {
-            let in_batch = |error| relocate(error, |field| format!("events[{index}].{field}"));
+            let in_batch =
+                |error: Error| error.relocate(|field| format!("events[{index}].{field}"));
             drafts.push(self.draft(&visit, event).map_err(in_batch)?);
         }
         check_size(

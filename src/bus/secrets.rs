@@ -8,7 +8,9 @@ use super::Workspace;
 use super::limits::{self, room_for, within};
 use super::visit::wrong_mode;
 use crate::error::{Error, Result};
-use crate::model::{Permission, SigningKey, SubscriptionId, Target, Timestamp, Webhook};
+use crate::model::{
+    Permission, SigningKey, Subscription, SubscriptionId, Target, Timestamp, Webhook,
+};
 use crate::signing::{Algorithm, Format, Secret, check_secret, generate_secret, public_key};
 
 const DEFAULT_GRACE: Duration = Duration::from_hours(24);
@@ -87,7 +89,7 @@ impl Workspace {
     ) -> Result<Rotation> {
         let visit = self.enter_current(&[Permission::SubscriptionsWrite]).await?;
         let edit = visit.engine.edit(&visit.tenant).await?;
-        let mut subscription = visit.copy_of_live(id)?;
+        let mut subscription = Subscription::clone(&visit.live(id)?.config());
         let Target::Webhook(webhook) = &mut subscription.target else {
             return Err(wrong_mode(subscription.mode()));
         };

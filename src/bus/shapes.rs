@@ -1,4 +1,4 @@
-//! Reading JSON more exactly than serde's defaults do, and saying where a fault lies.
+//! Reading JSON more exactly than serde's defaults do.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -6,8 +6,6 @@ use std::marker::PhantomData;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-
-use crate::error::Error;
 
 /// A struct that must be written as an object. serde alone would also fill it from an array.
 pub(crate) struct Object<T>(pub T);
@@ -51,15 +49,4 @@ where
     T: Deserialize<'de>,
 {
     Ok(Some(Option::<Object<T>>::deserialize(from)?.map(|object| object.0)))
-}
-
-/// Changes the path of the value that an error blames.
-pub(crate) fn relocate(mut error: Error, path: impl FnOnce(&str) -> String) -> Error {
-    if let Error::Invalid { field, .. }
-    | Error::DestinationBlocked { field, .. }
-    | Error::TooLarge { field, .. } = &mut error
-    {
-        *field = path(field);
-    }
-    error
 }

@@ -81,27 +81,21 @@ impl Workspace {
         if visit.live(id)?.config().mode() == Mode::Webhook {
             visit.check_destination(&changes).await?;
         }
-        visit
-            .amend(id, |_| {
-                visit
-                    .copy_of_live(id)
-                    .and_then(|it| validate::change(it, changes, &visit.engine.network))
-            })
-            .await
+        visit.amend(id, |it| validate::change(live(it)?, changes, &visit.engine.network)).await
     }
 
     /// Stops attempts. Events queue up meanwhile.
     pub async fn pause(&self, id: SubscriptionId) -> Result<SubscriptionInfo> {
         let visit = self.enter_current(&[SubscriptionsWrite]).await?;
-        visit.amend(id, |_| Ok(Subscription { paused: true, ..visit.copy_of_live(id)? })).await
+        visit.amend(id, |it| Ok(Subscription { paused: true, ..live(it)? })).await
     }
 
     /// Ends a pause, and closes the circuit.
     pub async fn resume(&self, id: SubscriptionId) -> Result<SubscriptionInfo> {
         let visit = self.enter_current(&[SubscriptionsWrite]).await?;
-        let resumed = |old: &Subscription| {
+        let resumed = |old: Subscription| {
             let circuit_resets = old.circuit_resets.wrapping_add(1);
-            Ok(Subscription { paused: false, circuit_resets, ..visit.copy_of_live(id)? })
+            Ok(Subscription { paused: false, circuit_resets, ..live(old)? })
         };
         visit.amend(id, resumed).await
     }
@@ -109,11 +103,8 @@ impl Workspace {
     /// Stops a subscription from taking and sending events. It can be restored for `dead_retention`.
     pub async fn delete_subscription(&self, id: SubscriptionId) -> Result<()> {
         let visit = self.enter_current(&[SubscriptionsWrite]).await?;
-        let deleted = |old: &Subscription| {
-            Ok(Subscription {
-                deleted_at: old.deleted_at.or(Some(Timestamp::now())),
-                ..old.clone()
-            })
+        let deleted = |old: Subscription| {
+            Ok(Subscription { deleted_at: old.deleted_at.or(Some(Timestamp::now())), ..old })
         };
         visit.amend(id, deleted).await.map(drop)
     }
@@ -129,11 +120,11 @@ impl Workspace {
     /// Brings back a deleted subscription, with its secret, its dead letters and what was waiting.
     pub async fn restore_subscription(&self, id: SubscriptionId) -> Result<SubscriptionInfo> {
         let visit = self.enter_current(&[SubscriptionsWrite]).await?;
-        let restored = |old: &Subscription| {
+        let restored = |old: Subscription| {
             if let Some(deleted_at) = old.deleted_at {
-                visit.check_restorable(old, deleted_at)?;
+                visit.check_restorable(&old, deleted_at)?;
             }
-            Ok(Subscription { deleted_at: None, ..old.clone() })
+            Ok(Subscription { deleted_at: None, ..old })
         };
         visit.amend(id, restored).await
     }
@@ -148,20 +139,21 @@ impl Workspace {
     }
 }
 
-impl Visit<'_> {
-    pub(super) fn copy_of_live(&self, id: SubscriptionId) -> Result<Subscription> {
-        Ok(Subscription::clone(&self.live(id)?.config()))
-    }
+/// A deleted subscription can only be restored or purged.
+fn live(it: Subscription) -> Result<Subscription> {
+    if it.deleted_at.is_none() { Ok(it) } else { Err(Error::NotFound("subscription")) }
+}
 
+impl Visit<'_> {
     /// Stores what `change` makes of a subscription, with no other edit in between.
     async fn amend(
         &self,
         id: SubscriptionId,
-        change: impl FnOnce(&Subscription) -> Result<Subscription>,
+        change: impl FnOnce(Subscription) -> Result<Subscription>,
     ) -> Result<SubscriptionInfo> {
         let edit = self.engine.edit(&self.tenant).await?;
         let old = self.subscriber(id)?.config();
-        let new = change(&old)?;
+        let new = change(Subscription::clone(&old))?;
         if new != *old {
             edit.put(new.into()).await?;
         }

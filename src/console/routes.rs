@@ -87,10 +87,7 @@ async fn admit(
     let deadline = Duration::from_secs(BODY_PAUSE_SECONDS);
     let form = match tokio::time::timeout(deadline, body.to_bytes_limited(limit)).await {
         Ok(Ok(Ok(bytes))) => Fields::parse(&bytes),
-        Ok(Err(_)) => {
-            let message = format!("must be at most {limit} bytes");
-            return Err(Error::TooLarge { field: "form".into(), message });
-        }
+        Ok(Err(_)) => return Err(Error::too_large("form", limit)),
         _ => return Err(Error::invalid("form", "did not arrive whole and in time")),
     };
     if !request.cookie.vouches_for(http, form.text("csrf")) {
