@@ -59,7 +59,7 @@ pub(super) fn create(
         retry: RetryPolicy::default(),
         rate_limit: None,
         max_in_flight: DEFAULT_MAX_IN_FLIGHT,
-        circuit: has_circuit(&target).then(CircuitPolicy::default),
+        circuit: target.mode().is_pushed().then(CircuitPolicy::default),
         target,
         ordered: options.ordered.flatten().unwrap_or(false),
         filter: None,
@@ -98,7 +98,7 @@ pub(super) fn change(
         it.rate_limit = change.map(|change| rate_limit(it.rate_limit, change)).transpose()?;
     }
     if let Some(change) = options.circuit {
-        if change.is_some() && !has_circuit(&it.target) {
+        if change.is_some() && !it.mode().is_pushed() {
             return Err(Error::invalid("circuit", "pull and stream subscriptions have none"));
         }
         it.circuit =
@@ -120,10 +120,6 @@ pub(super) fn change(
         it.description = text;
     }
     Ok(it)
-}
-
-fn has_circuit(target: &Target) -> bool {
-    matches!(target, Target::Webhook(_) | Target::Handler { .. })
 }
 
 fn patterns(texts: &[String]) -> Result<Vec<Pattern>> {

@@ -23,6 +23,13 @@ pub enum Mode {
     Handler,
 }
 
+impl Mode {
+    /// Whether the engine starts each attempt, which then has a timeout and a circuit.
+    pub(crate) fn is_pushed(self) -> bool {
+        matches!(self, Self::Webhook | Self::Handler)
+    }
+}
+
 /// Whether a subscription takes and sends events.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
@@ -80,12 +87,7 @@ impl Subscription {
     }
 
     pub fn mode(&self) -> Mode {
-        match self.target {
-            Target::Webhook(_) => Mode::Webhook,
-            Target::Pull => Mode::Pull,
-            Target::Stream => Mode::Stream,
-            Target::Handler { .. } => Mode::Handler,
-        }
+        self.target.mode()
     }
 }
 
@@ -96,6 +98,17 @@ pub(crate) enum Target {
     Pull,
     Stream,
     Handler { name: String, timeout_ms: u64 },
+}
+
+impl Target {
+    pub fn mode(&self) -> Mode {
+        match self {
+            Self::Webhook(_) => Mode::Webhook,
+            Self::Pull => Mode::Pull,
+            Self::Stream => Mode::Stream,
+            Self::Handler { .. } => Mode::Handler,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

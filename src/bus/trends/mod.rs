@@ -19,7 +19,7 @@ use super::{Bus, Workspace};
 use crate::engine::{Engine, Tenant};
 use crate::error::Result;
 use crate::model::Permission::SubscriptionsRead;
-use crate::model::{Mode, Paging, Stats, SubscriptionId, Timestamp, WorkspaceNo};
+use crate::model::{Paging, Stats, SubscriptionId, Timestamp, WorkspaceNo};
 use crate::store::AttemptsOf;
 
 const KEPT: Duration = Duration::from_secs(3660);
@@ -217,7 +217,7 @@ impl Trends {
         let tallies = engine.store.tallies(live.iter().map(|it| it.id).collect()).await?;
         // A lease's length is the consumer's own choice, and says nothing of latency.
         let attempts: HashMap<_, _> = (live.iter().zip(&tallies))
-            .filter(|(it, _)| matches!(it.config().mode(), Mode::Webhook | Mode::Handler))
+            .filter(|(it, _)| it.config().mode().is_pushed())
             .map(|(it, tally)| (it.id, tally.delivered + tally.failed_attempts))
             .filter(|(_, made)| *made > 0)
             .collect();

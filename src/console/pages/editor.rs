@@ -68,10 +68,7 @@ fn page(
 ) -> HttpResponse {
     let form = Form::new(fields, refusal);
     let mode = current.map(|it| it.delivery.mode);
-    let (is_webhook, is_pushed) = (
-        mode.is_none_or(|it| it == Mode::Webhook),
-        !matches!(mode, Some(Mode::Pull | Mode::Stream)),
-    );
+    let is_webhook = mode.is_none_or(|it| it == Mode::Webhook);
     let cancel = current
         .map_or("subscriptions".into(), |it| format!("subscriptions/{}", it.subscription_id));
     let sections = html! {
@@ -89,7 +86,7 @@ fn page(
         @if is_webhook {
             div.webhook-only { (fold(&form, "Request", "Format, body, signature and extra headers", &["delivery.format", "delivery.body", "delivery.signature", "delivery.secret", "delivery.headers"], request(&form, current))) }
         }
-        (fold(&form, "Retries and pace", "Backoff, timeout, rate limit and circuit", &["retry", "rate_limit", "circuit", "max_in_flight", "delivery.timeout_ms"], pace(&form, current.is_none(), is_pushed)))
+        (fold(&form, "Retries and pace", "Backoff, timeout, rate limit and circuit", &["retry", "rate_limit", "circuit", "max_in_flight", "delivery.timeout_ms"], pace(&form, mode)))
     };
     let content = html! {
         form.editor.stack method="post" action=(cx.path) {
@@ -134,7 +131,8 @@ fn request(form: &Form<'_>, current: Option<&SubscriptionInfo>) -> Markup {
     }
 }
 
-fn pace(form: &Form<'_>, is_new: bool, is_pushed: bool) -> Markup {
+/// A new subscription has no `mode` yet.
+fn pace(form: &Form<'_>, mode: Option<Mode>) -> Markup {
     let (retry, circuit) = (RetryPolicy::default(), CircuitPolicy::default());
     let number =
         |name, label, default: u64| form.field(name, label, Number(&default.to_string()), "");
@@ -149,8 +147,8 @@ fn pace(form: &Form<'_>, is_new: bool, is_pushed: bool) -> Markup {
             (form.field("rate_limit.burst", "Burst", Number("automatic"), ""))
             (form.field("max_in_flight", "Attempts at once", Number("default"), ""))
         }
-        @if is_new { (form.checkbox("ordered", "on", html! { "Send the events of each ordering key one at a time. This cannot change later." })) }
-        @if is_pushed {
+        @if mode.is_none() { (form.checkbox("ordered", "on", html! { "Send the events of each ordering key one at a time. This cannot change later." })) }
+        @if mode.is_none_or(Mode::is_pushed) {
             div.webhook-only.stack {
                 (form.field("delivery.timeout_ms", "Timeout (ms)", Number("default"), ""))
                 div.columns {

@@ -64,11 +64,10 @@ pub(super) fn options_of(
         "description": text("description"),
         "ordered": current.map_or(fields.given("ordered").is_some(), |it| it.ordered),
     });
-    let is_pushed = matches!(mode, Mode::Webhook | Mode::Handler);
     for name in NUMBERS {
         let applies = match name.split('.').next() {
-            Some("delivery") => is_pushed,
-            Some("circuit") => is_pushed && fields.given("no_circuit").is_none(),
+            Some("delivery") => mode.is_pushed(),
+            Some("circuit") => mode.is_pushed() && fields.given("no_circuit").is_none(),
             Some("rate_limit") => fields.given("rate_limit.per_second").is_some(),
             _ => true,
         };
@@ -77,6 +76,7 @@ pub(super) fn options_of(
                 number(fields, name)?;
         }
     }
+    // A section with no field becomes null, which turns it off.
     for name in ["circuit", "rate_limit"] {
         json[name] = json[name].take();
     }

@@ -69,7 +69,7 @@ pub(in crate::console) async fn show(
     };
     let actions = html! {
         @if it.status != Status::Deleted && cx.may(SubscriptionsWrite) {
-            @if can_be_tested(&it) { (change(cx, id, "test", "Send a test")) }
+            @if it.delivery.mode.is_pushed() { (change(cx, id, "test", "Send a test")) }
             @if it.status == Status::Active { (change(cx, id, "pause", "Pause")) }
             a.button href=(cx.url(format_args!("subscriptions/{id}/edit"))) { "Edit" }
         }
@@ -78,10 +78,6 @@ pub(in crate::console) async fn show(
     let about = html! { (condition_badge(&it)) span.clipped { (words::destination(&it)) } };
     let page = Page::new(Section::Subscriptions, &name).about(about).actions(actions);
     Ok(page.live(true).render(cx, content))
-}
-
-fn can_be_tested(it: &SubscriptionInfo) -> bool {
-    matches!(it.delivery.mode, Mode::Webhook | Mode::Handler)
 }
 
 async fn health(cx: &Context, it: &SubscriptionInfo) -> Result<Markup> {
@@ -127,7 +123,7 @@ async fn attempts(cx: &Context, it: &SubscriptionInfo) -> Result<Markup> {
             (empty("No failed attempts", "None of the attempts that are kept has failed.", html! {}))
         } @else {
             (empty("No attempts yet", "Publish an event of a type that it takes, and the attempt appears here.", html! {
-                @if can_be_tested(it) && it.status != Status::Deleted { (change(cx, id, "test", "Send a test")) }
+                @if it.delivery.mode.is_pushed() && it.status != Status::Deleted { (change(cx, id, "test", "Send a test")) }
             }))
         }
         (pager(cx, page.next_cursor.as_ref()))

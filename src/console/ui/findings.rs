@@ -9,7 +9,7 @@ use crate::bus::SubscriptionInfo;
 use crate::console::context::Context;
 use crate::error::Result;
 use crate::model::Permission::{DeadRead, DeadReplay, EventsRead, SubscriptionsWrite};
-use crate::model::{Attempt, Mode, Paging, Status, SubscriptionId};
+use crate::model::{Attempt, Paging, Status, SubscriptionId};
 use crate::policy::CircuitState;
 
 /// A delivery that has been due for this long is no longer just on its way.
@@ -142,7 +142,7 @@ impl<'a> Diagnosis<'a> {
                 detail,
                 edit(cx, id, "rate_limit.per_second", "Change the limit"),
             )
-        } else if is_behind && matches!(it.delivery.mode, Mode::Pull | Mode::Stream) {
+        } else if is_behind && !it.delivery.mode.is_pushed() {
             let detail = html! { p { (waiting) " to be taken and acknowledged. Start a consumer, or add one." } };
             (Tone::Warn, html! { "Waiting for a consumer" }, detail, html! {})
         } else {
