@@ -1,24 +1,21 @@
 //! Parsers for the values of flags that several commands have.
 
+use std::error::Error;
+use std::fmt::Display;
+use std::str::FromStr;
+
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use serde::Serialize;
 
 use crate::model::{Permission, Timestamp, WebhookBody};
 use crate::settings::parse_lifetime;
 use crate::signing::Format;
 
-/// The word by which the API knows an enum's value.
-pub(super) fn name_of(value: impl Serialize) -> String {
-    serde_json::json!(value).as_str().unwrap_or_default().into()
-}
-
 /// Takes the API's words for these values, and lists them in the help and the completions.
 pub(super) fn one_of<T>(values: &[T]) -> impl TypedValueParser<Value = T> + use<T>
 where
-    T: Serialize + serde::de::DeserializeOwned + Clone + Send + Sync + 'static,
+    T: Display + FromStr<Err: Error + Send + Sync> + Clone + Send + Sync + 'static,
 {
-    PossibleValuesParser::new(values.iter().map(name_of))
-        .try_map(|name| serde_json::from_value(name.into()))
+    PossibleValuesParser::new(values.iter().map(T::to_string)).try_map(|name| name.parse::<T>())
 }
 
 pub(super) fn format() -> impl TypedValueParser<Value = Format> {

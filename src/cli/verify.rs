@@ -45,10 +45,7 @@ impl Verify {
                 say_json(json!({ "valid": true, "format": format }).to_string())
             }
             Err(why) if self.json => say_json(json!({ "valid": false, "reason": why }).to_string()),
-            Ok(format) => say(format_args!(
-                "The signature is valid, in the {} format.",
-                values::name_of(format)
-            )),
+            Ok(format) => say(format_args!("The signature is valid, in the {format} format.")),
             Err(_) => Ok(()),
         };
         verdict?;

@@ -11,8 +11,7 @@ use actix_web::{HttpRequest, HttpResponse, web};
 use super::context::{Context, Fields, Request, redirect};
 use super::cookie::Cookie;
 use super::pages::{
-    dead, editor, entry, event, events, keys, overview, secret, subscription, subscriptions,
-    workspaces,
+    dead, editor, entry, event, events, keys, overview, subscription, subscriptions, workspaces,
 };
 use super::ui::layout;
 use super::{Site, assets};
@@ -144,7 +143,8 @@ async fn signed_in(cx: &mut Context, verb: Verb, path: &[&str]) -> Result<HttpRe
     }
 }
 
-fn id<T: FromStr>(text: &str) -> Result<T> {
+/// A part of the path. One that is malformed names no page.
+fn part<T: FromStr>(text: &str) -> Result<T> {
     text.parse().map_err(|_| NO_PAGE)
 }
 
@@ -154,22 +154,23 @@ async fn in_workspace(cx: &mut Context, verb: Verb, path: &[&str]) -> Result<Htt
         (Get, ["subscriptions"]) => subscriptions::list(cx).await,
         (Get, ["subscriptions", "new"]) => editor::blank(cx),
         (Post, ["subscriptions", "new"]) => editor::create(cx).await,
-        (Get, ["subscriptions", it]) => subscription::show(cx, id(it)?, None).await,
-        (Get, ["subscriptions", it, "edit"]) => editor::edit(cx, id(it)?).await,
-        (Post, ["subscriptions", it, "edit"]) => editor::update(cx, id(it)?).await,
-        (Post, ["subscriptions", it, "rotate"]) => secret::rotate(cx, id(it)?).await,
-        (Post, ["subscriptions", it, verb]) => subscription::act(cx, id(it)?, verb).await,
+        (Get, ["subscriptions", it]) => subscription::show(cx, part(it)?, None).await,
+        (Get, ["subscriptions", it, "edit"]) => editor::edit(cx, part(it)?).await,
+        (Post, ["subscriptions", it, "edit"]) => editor::update(cx, part(it)?).await,
+        (Post, ["subscriptions", it, change]) => {
+            subscription::act(cx, part(it)?, part(change)?).await
+        }
         (Get, ["events"]) => events::search(cx).await,
         (Get, ["events", "new"]) => events::blank(cx),
         (Post, ["events", "new"]) => events::publish(cx).await,
-        (Get, ["events", it]) => event::show(cx, id(it)?).await,
-        (Get, ["events", it, "payload"]) => event::download(cx, id(it)?).await,
-        (Post, ["deliveries", it, verb]) => event::act(cx, id(it)?, verb).await,
+        (Get, ["events", it]) => event::show(cx, part(it)?).await,
+        (Get, ["events", it, "payload"]) => event::download(cx, part(it)?).await,
+        (Post, ["deliveries", it, remedy]) => event::act(cx, part(it)?, part(remedy)?).await,
         (Get, ["dead"]) => dead::show(cx).await,
         (Post, ["dead", "replay"]) => dead::replay(cx).await,
         (Get, ["keys"]) => keys::show(cx).await,
         (Post, ["keys"]) => keys::create(cx).await,
-        (Post, ["keys", it, "revoke"]) => keys::revoke(cx, id(it)?).await,
+        (Post, ["keys", it, "revoke"]) => keys::revoke(cx, part(it)?).await,
         (Post, ["portal-links"]) => keys::create_link(cx).await,
         (Get, ["workspaces"]) => workspaces::list(cx).await,
         (Post, ["workspaces"]) => workspaces::create(cx).await,

@@ -67,9 +67,15 @@ macro_rules! text_as_serde {
         }
     };
 }
+#[cfg(feature = "server")]
+pub(crate) use text_as_serde;
+
+text_as_serde!(crate::signing::Algorithm);
+text_as_serde!(crate::signing::Format);
 text_as_serde!(Mode);
 text_as_serde!(Permission);
 text_as_serde!(Status);
+text_as_serde!(WebhookBody);
 
 /// Why a text is not the id, time, pattern or cursor that it was read as.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]

@@ -12,7 +12,7 @@ use self::shop::Part;
 use self::story::Story;
 use super::receiver::Receiver;
 use super::terminal::say;
-use super::{Outcome, block_on, serve, signals, values};
+use super::{Outcome, block_on, serve, signals};
 use crate::bus::{Bus, PortalOptions};
 use crate::engine::DEFAULT_WORKSPACE;
 use crate::model::Permission;
@@ -66,7 +66,7 @@ impl Demo {
 
         say("A shop publishes ten events a second, as signed webhooks to four receivers:")?;
         for (name, habit, pattern, format) in Part::ALL.map(Part::profile) {
-            say(format_args!("  {name:9}  {pattern:13}  {:8}  {habit}", values::name_of(format)))?;
+            say(format_args!("  {name:9}  {pattern:13}  {format:8}  {habit}"))?;
         }
         let lines = [
             "",

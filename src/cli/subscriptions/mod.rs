@@ -177,8 +177,9 @@ fn at(id: SubscriptionId, route: &str) -> String {
 
 pub(super) fn run(action: Action, remote: &Remote) -> Outcome {
     remote.run(match action {
-        Action::List { status, extent } => Request::list("~/subscriptions", COLUMNS, extent)
-            .query("status", status.map(values::name_of)),
+        Action::List { status, extent } => {
+            Request::list("~/subscriptions", COLUMNS, extent).query("status", status)
+        }
         Action::Create { mode, options } => return show_secret(create(mode, options)?, remote),
         Action::Get { id } => Request::get(at(id, "")),
         Action::Update { id, options } => {

@@ -3,12 +3,11 @@
 use actix_web::HttpResponse;
 use maud::{Markup, html};
 
-use super::event::repair;
 use crate::bus::{Cause, Causes};
 use crate::console::context::{Context, redirect};
+use crate::console::ui::actions::{Action, Done, Remedy};
 use crate::console::ui::findings::{edit, finding};
-use crate::console::ui::form::Action;
-use crate::console::ui::layout::{Done, Page, Section};
+use crate::console::ui::layout::{Page, Section};
 use crate::console::ui::parts::{
     Directory, Tone, card, empty, event_link, notice, pager, response,
 };
@@ -32,7 +31,7 @@ pub(in crate::console) async fn replay(cx: &Context) -> Result<HttpResponse> {
         }
     };
     if !cx.may(DeadRead) {
-        return Ok(Done::QUEUED.back(cx));
+        return Ok(Done::Queued.back(cx));
     }
     let scope = of.filter(|_| cx.form.given("cause").is_none());
     Ok(match scope {
@@ -187,8 +186,8 @@ fn table(cx: &Context, directory: &Directory, letters: &[DeadLetter]) -> Markup 
                         }
                         td.figure.wide { (when(letter.dead_at)) }
                         td { div.actions {
-                            (repair(cx, letter.delivery_id, "replay", "Replay"))
-                            (repair(cx, letter.delivery_id, "discard", "Delete").danger().confirm("Delete this dead letter? Its subscription will not get the event."))
+                            (Remedy::Replay.button(cx, letter.delivery_id, "Replay"))
+                            (Remedy::Discard.button(cx, letter.delivery_id, "Delete").danger().confirm("Delete this dead letter? Its subscription will not get the event."))
                         } }
                     }
                 }

@@ -7,9 +7,10 @@ use super::options::{fields_of, options_of};
 use super::secret;
 use crate::bus::SubscriptionInfo;
 use crate::console::context::{Context, Fields};
+use crate::console::ui::actions::Done;
 use crate::console::ui::form::Control::{Code, Lines, Number, Prose, Select};
 use crate::console::ui::form::{Form, token};
-use crate::console::ui::layout::{Done, Page, Section};
+use crate::console::ui::layout::{Page, Section};
 use crate::console::ui::words;
 use crate::error::{Error, Result};
 use crate::model::Permission::SubscriptionsWrite;
@@ -38,7 +39,7 @@ pub(in crate::console) async fn create(cx: &mut Context) -> Result<HttpResponse>
     cx.workspace.require(&[SubscriptionsWrite])?;
     match async { cx.workspace.subscribe(options_of(&cx.form, None)?).await }.await {
         Ok(it) if it.delivery.mode == Mode::Webhook => Ok(secret::of_new(cx, &it)),
-        Ok(it) => Ok(Done::SAVED.at(&cx.url(format_args!("subscriptions/{}", it.subscription_id)))),
+        Ok(it) => Ok(Done::Saved.at(&cx.url(format_args!("subscriptions/{}", it.subscription_id)))),
         Err(error) => Ok(page(cx, None, &cx.form, Some(&error))),
     }
 }
@@ -55,7 +56,7 @@ pub(in crate::console) async fn update(cx: &Context, id: SubscriptionId) -> Resu
     match async { cx.workspace.update_subscription(id, options_of(&cx.form, Some(&it))?).await }
         .await
     {
-        Ok(_) => Ok(Done::SAVED.at(&cx.url(format_args!("subscriptions/{id}")))),
+        Ok(_) => Ok(Done::Saved.at(&cx.url(format_args!("subscriptions/{id}")))),
         Err(error) => Ok(page(cx, Some(&it), &cx.form, Some(&error))),
     }
 }

@@ -6,14 +6,14 @@ use maud::{Markup, html};
 
 use crate::bus::{JOURNEY_ATTEMPTS, JOURNEY_SUBSCRIPTIONS, Journey, Leg, Miss};
 use crate::console::context::Context;
-use crate::console::ui::findings::{Diagnosis, change, edit, finding};
-use crate::console::ui::form::Action;
-use crate::console::ui::layout::{Done, Page, Section};
+use crate::console::ui::actions::{Change, Done, Remedy};
+use crate::console::ui::findings::{Diagnosis, edit, finding};
+use crate::console::ui::layout::{Page, Section};
 use crate::console::ui::parts::{Directory, Tone, badge, card, notice, outcome, patterns};
 use crate::console::ui::payload::payload;
 use crate::console::ui::words::{self, count, due, exactly, span, when};
-use crate::error::{Error, Result};
-use crate::model::Permission::{DeadReplay, SubscriptionsWrite};
+use crate::error::Result;
+use crate::model::Permission::SubscriptionsWrite;
 use crate::model::{
     DeliveryId, DeliveryState, DeliveryStatus, Event, EventId, Failure, Status, Timestamp,
 };
@@ -21,25 +21,14 @@ use crate::model::{
 pub(in crate::console) async fn act(
     cx: &Context,
     id: DeliveryId,
-    verb: &str,
+    remedy: Remedy,
 ) -> Result<HttpResponse> {
-    let done = match verb {
-        "replay" => cx.workspace.replay_delivery(id).await.map(|_| Done::QUEUED),
-        "send" => cx.workspace.send_past_event(id).await.map(|()| Done::QUEUED),
-        "discard" => cx.workspace.discard_dead_letter(id).await.map(|()| Done::DISCARDED),
-        _ => Err(Error::NotFound("page")),
+    let done = match remedy {
+        Remedy::Replay => cx.workspace.replay_delivery(id).await.map(|_| Done::Queued),
+        Remedy::Send => cx.workspace.send_past_event(id).await.map(|()| Done::Queued),
+        Remedy::Discard => cx.workspace.discard_dead_letter(id).await.map(|()| Done::Discarded),
     };
     Ok(done?.back(cx))
-}
-
-/// A button that does `verb` to a delivery.
-pub(super) fn repair<'a>(
-    cx: &'a Context,
-    id: DeliveryId,
-    verb: &str,
-    label: &'a str,
-) -> Action<'a> {
-    Action::new(cx, format_args!("deliveries/{id}/{verb}"), label).needs(DeadReplay)
 }
 
 pub(in crate::console) async fn download(cx: &Context, id: EventId) -> Result<HttpResponse> {
@@ -98,7 +87,7 @@ async fn delivery(cx: &Context, directory: &Directory, leg: &Leg) -> Result<Mark
                 h2 { (directory.link(cx, id.subscription)) }
                 div.actions {
                     @if tone == Tone::Good && !is_deleted {
-                        (repair(cx, id, "replay", "Send again").confirm("Send this event again? The receiver has already confirmed it once."))
+                        (Remedy::Replay.button(cx, id, "Send again").confirm("Send this event again? The receiver has already confirmed it once."))
                     }
                     (badge(tone, word))
                 }
@@ -131,7 +120,7 @@ fn standing(cx: &Context, leg: &Leg, status: &DeliveryStatus) -> Markup {
             Tone::Bad,
             html! { "Given up after " (count(status.attempts.into(), "attempt", "attempts")) },
             say(words::remedy(failure.unwrap_or(Failure::Expired))),
-            html! { (fix) (repair(cx, leg.id, "replay", "Replay").primary()) },
+            html! { (fix) (Remedy::Replay.button(cx, leg.id, "Replay").primary()) },
         ),
         (_, None, _) => finding(
             Tone::Warn,
@@ -175,7 +164,7 @@ fn unmatched(cx: &Context, journey: &Journey) -> Markup {
 fn misses(cx: &Context, directory: &Directory, journey: &Journey) -> Markup {
     let rows = journey.misses.iter().filter_map(|&(subscription, miss)| {
         let it = directory.get(subscription)?;
-        let send = html! { (repair(cx, DeliveryId { event: journey.event.id(), subscription }, "send", "Send it now")) };
+        let send = html! { (Remedy::Send.button(cx, DeliveryId { event: journey.event.id(), subscription }, "Send it now")) };
         let filter = html! { code { (it.filter.as_deref().unwrap_or_default()) } };
         let edit_filter = edit(cx, subscription, "filter", "Edit the filter");
         let (why, fix) = match miss {
@@ -185,7 +174,7 @@ fn misses(cx: &Context, directory: &Directory, journey: &Journey) -> Markup {
             Miss::CreatedLater => (html! { "It was created after this event was published." }, send),
             Miss::MatchesNow => (html! { "It matches now. It did not then, or the delivery was deleted." }, send),
             Miss::Scheduled => (html! { "It matches now. The event can be sent to it once its scheduled time has come." }, html! {}),
-            Miss::Deleted => (html! { "It is deleted." }, html! { (change(cx, subscription, "restore", "Restore")) }),
+            Miss::Deleted => (html! { "It is deleted." }, html! { (Change::Restore.button(cx, subscription, "Restore")) }),
         };
         Some(finding(Tone::Plain, directory.link(cx, subscription), html! { p { (why) } }, fix))
     });

@@ -5,8 +5,9 @@ use maud::{Markup, html};
 
 use crate::bus::{NewEvent, Summary};
 use crate::console::context::{Context, Fields, redirect};
+use crate::console::ui::actions::Done;
 use crate::console::ui::form::{Control, Form, token};
-use crate::console::ui::layout::{Done, Page, Section};
+use crate::console::ui::layout::{Page, Section};
 use crate::console::ui::parts::{Tone, badge, empty, event_link, pager};
 use crate::console::ui::words::{self, when};
 use crate::error::{Error, Result};
@@ -113,9 +114,9 @@ pub(in crate::console) async fn publish(cx: &Context) -> Result<HttpResponse> {
     let event = NewEvent::raw(cx.form.text("type"), cx.form.text("data").replace("\r\n", "\n"));
     Ok(match cx.workspace.publish_event(event).await {
         Ok(it) if cx.may(EventsRead) => {
-            Done::PUBLISHED.at(&cx.url(format_args!("events/{}", it.event_id)))
+            Done::Published.at(&cx.url(format_args!("events/{}", it.event_id)))
         }
-        Ok(_) => Done::PUBLISHED.at(&cx.url("events/new")),
+        Ok(_) => Done::Published.at(&cx.url("events/new")),
         Err(error) => composer(cx, &cx.form, Some(&error)),
     })
 }

@@ -5,8 +5,9 @@ use maud::{Markup, html};
 
 use crate::bus::{KeyInfo, PortalOptions};
 use crate::console::context::{Context, Fields};
-use crate::console::ui::form::{Action, Control, Form, token};
-use crate::console::ui::layout::{Done, Page, Section};
+use crate::console::ui::actions::{Action, Done};
+use crate::console::ui::form::{Control, Form, token};
+use crate::console::ui::layout::{Page, Section};
 use crate::console::ui::parts::{Tone, card, copyable, empty, notice, pager};
 use crate::console::ui::words::{exactly, when};
 use crate::error::{Error, Result};
@@ -59,7 +60,7 @@ pub(in crate::console) async fn create_link(cx: &mut Context) -> Result<HttpResp
 }
 
 pub(in crate::console) async fn revoke(cx: &Context, id: KeyId) -> Result<HttpResponse> {
-    cx.workspace.revoke_key(id).await.map(|()| Done::REVOKED.back(cx))
+    cx.workspace.revoke_key(id).await.map(|()| Done::Revoked.back(cx))
 }
 
 pub(in crate::console) async fn erase(cx: &mut Context) -> Result<HttpResponse> {
@@ -72,7 +73,7 @@ pub(in crate::console) async fn erase(cx: &mut Context) -> Result<HttpResponse> 
         .await;
     }
     cx.workspace.erase().await?;
-    Ok(Done::ERASED.at(&cx.top(format_args!("w/{}/workspaces", cx.identity.workspace))))
+    Ok(Done::Erased.at(&cx.top(format_args!("w/{}/workspaces", cx.identity.workspace))))
 }
 
 async fn page(cx: &Context, made: Markup, refused: Option<(Task, &Error)>) -> Result<HttpResponse> {

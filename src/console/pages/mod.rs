@@ -8,7 +8,7 @@ pub(super) mod events;
 pub(super) mod keys;
 mod options;
 pub(super) mod overview;
-pub(super) mod secret;
+mod secret;
 pub(super) mod subscription;
 pub(super) mod subscriptions;
 pub(super) mod workspaces;

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 
 use crate::bus::SubscriptionInfo;
 use crate::console::context::Context;
-use crate::console::ui::findings::change;
+use crate::console::ui::actions::Change;
 use crate::console::ui::layout::{Page, Section};
 use crate::console::ui::parts::{card, copyable};
 use crate::console::ui::words::{self, exactly};
@@ -19,10 +19,7 @@ pub(super) fn of_new(cx: &mut Context, it: &SubscriptionInfo) -> HttpResponse {
     page(cx, "Subscription created", it, html! {})
 }
 
-pub(in crate::console) async fn rotate(
-    cx: &mut Context,
-    id: SubscriptionId,
-) -> Result<HttpResponse> {
+pub(super) async fn rotate(cx: &mut Context, id: SubscriptionId) -> Result<HttpResponse> {
     // First, for nothing may fail once the secret has been made.
     let mut it = cx.workspace.subscription(id).await?;
     let grace = cx.form.parsed("grace_seconds")?.map(Duration::from_secs);
@@ -56,7 +53,7 @@ fn page(cx: &mut Context, title: &str, it: &SubscriptionInfo, note: Markup) -> H
                 }
             }
         }))
-        div.actions { a.button.primary href=(cx.path) { "Done" } (change(cx, id, "test", "Send a test")) }
+        div.actions { a.button.primary href=(cx.path) { "Done" } (Change::Test.button(cx, id, "Send a test")) }
     };
     Page::new(Section::Subscriptions, title)
         .about(html! { bdi { (words::name(it)) } })

@@ -3,15 +3,17 @@
 use actix_web::HttpResponse;
 use maud::{Markup, html};
 
+use super::secret;
 use crate::bus::SubscriptionInfo;
 use crate::console::context::Context;
-use crate::console::ui::findings::{Diagnosis, change, condition_badge, finding};
-use crate::console::ui::layout::{Done, Page, Section};
+use crate::console::ui::actions::{Change, Done};
+use crate::console::ui::findings::{Diagnosis, condition_badge, finding};
+use crate::console::ui::layout::{Page, Section};
 use crate::console::ui::parts::{
     Tone, badge, card, empty, event_link, notice, outcome, pager, patterns, tabs,
 };
 use crate::console::ui::words::{self, count, due, exactly, number, span, when};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::Permission::{EventsRead, SubscriptionsRead, SubscriptionsWrite};
 use crate::model::{Attempt, Mode, Paging, Status, SubscriptionId, WebhookBody};
 use crate::policy::CircuitState;
@@ -21,25 +23,25 @@ const ATTEMPTS_SHOWN: usize = 10;
 pub(in crate::console) async fn act(
     cx: &mut Context,
     id: SubscriptionId,
-    verb: &str,
+    change: Change,
 ) -> Result<HttpResponse> {
     let workspace = cx.workspace.clone();
-    let done = match verb {
-        "pause" => workspace.pause(id).await.map(|_| Done::PAUSED)?,
-        "resume" => workspace.resume(id).await.map(|_| Done::RESUMED)?,
-        "restore" => workspace.restore_subscription(id).await.map(|_| Done::RESTORED)?,
-        "delete" => workspace.delete_subscription(id).await.map(|()| Done::DELETED)?,
-        "purge" => {
+    let done = match change {
+        Change::Pause => workspace.pause(id).await.map(|_| Done::Paused)?,
+        Change::Resume => workspace.resume(id).await.map(|_| Done::Resumed)?,
+        Change::Restore => workspace.restore_subscription(id).await.map(|_| Done::Restored)?,
+        Change::Delete => workspace.delete_subscription(id).await.map(|()| Done::Deleted)?,
+        Change::Purge => {
             workspace.purge_subscription(id).await?;
-            return Ok(Done::DELETED.at(&cx.url("subscriptions")));
+            return Ok(Done::Deleted.at(&cx.url("subscriptions")));
         }
-        "test" => {
+        Change::Test => {
             workspace.require(&[SubscriptionsRead])?;
             let attempt = workspace.send_test(id).await?;
             cx.show_as(format_args!("subscriptions/{id}"));
             return show(cx, id, Some(attempt)).await;
         }
-        _ => return Err(Error::NotFound("page")),
+        Change::Rotate => return secret::rotate(cx, id).await,
     };
     Ok(done.back(cx))
 }
@@ -69,8 +71,8 @@ pub(in crate::console) async fn show(
     };
     let actions = html! {
         @if it.status != Status::Deleted && cx.may(SubscriptionsWrite) {
-            @if it.delivery.mode.is_pushed() { (change(cx, id, "test", "Send a test")) }
-            @if it.status == Status::Active { (change(cx, id, "pause", "Pause")) }
+            @if it.delivery.mode.is_pushed() { (Change::Test.button(cx, id, "Send a test")) }
+            @if it.status == Status::Active { (Change::Pause.button(cx, id, "Pause")) }
             a.button href=(cx.url(format_args!("subscriptions/{id}/edit"))) { "Edit" }
         }
     };
@@ -123,7 +125,7 @@ async fn attempts(cx: &Context, it: &SubscriptionInfo) -> Result<Markup> {
             (empty("No failed attempts", "None of the attempts that are kept has failed.", html! {}))
         } @else {
             (empty("No attempts yet", "Publish an event of a type that it takes, and the attempt appears here.", html! {
-                @if it.delivery.mode.is_pushed() && it.status != Status::Deleted { (change(cx, id, "test", "Send a test")) }
+                @if it.delivery.mode.is_pushed() && it.status != Status::Deleted { (Change::Test.button(cx, id, "Send a test")) }
             }))
         }
         (pager(cx, page.next_cursor.as_ref()))
@@ -188,7 +190,8 @@ fn upkeep(cx: &Context, it: &SubscriptionInfo) -> Markup {
         finding(Tone::Plain, html! { (title) }, html! { p { (detail) } }, fixes)
     };
     if it.status == Status::Deleted {
-        let purge = change(cx, id, "purge", "Erase")
+        let purge = Change::Purge
+            .button(cx, id, "Erase")
             .danger()
             .confirm("Erase this subscription for good? This cannot be undone.");
         return row(
@@ -200,13 +203,13 @@ fn upkeep(cx: &Context, it: &SubscriptionInfo) -> Markup {
     html! {
         @if it.delivery.mode == Mode::Webhook {
             (row("Rotate the signing secret", "The present secret signs too for another day, unless you revoke it.", html! {
-                (change(cx, id, "rotate", "Rotate").confirm("Make a new secret? The present one goes on signing for a day."))
-                (change(cx, id, "rotate", "Rotate and revoke").with("grace_seconds", 0).danger()
+                (Change::Rotate.button(cx, id, "Rotate").confirm("Make a new secret? The present one goes on signing for a day."))
+                (Change::Rotate.button(cx, id, "Rotate and revoke").with("grace_seconds", 0).danger()
                     .confirm("Make a new secret, and revoke all earlier ones now? The receiver will refuse deliveries until it has the new one."))
             }))
         }
         (row("Delete this subscription", "It stops taking and sending events, and can be restored for a while.", html! {
-            (change(cx, id, "delete", "Delete").danger().confirm("Delete this subscription? Events that are published while it is deleted are not queued for it."))
+            (Change::Delete.button(cx, id, "Delete").danger().confirm("Delete this subscription? Events that are published while it is deleted are not queued for it."))
         }))
     }
 }

@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::form::Action;
+use super::actions::{Action, Change};
 use super::parts::{Tone, badge, response};
 use super::words::{self, count, exactly, span, when};
 use crate::bus::SubscriptionInfo;
@@ -48,16 +48,6 @@ pub(in crate::console) fn finding(
             div.actions { (fixes) }
         }
     }
-}
-
-/// A button that does `verb` to a subscription.
-pub(in crate::console) fn change<'a>(
-    cx: &'a Context,
-    id: SubscriptionId,
-    verb: &str,
-    label: &'a str,
-) -> Action<'a> {
-    Action::new(cx, format_args!("subscriptions/{id}/{verb}"), label).needs(SubscriptionsWrite)
 }
 
 /// A link to the editor, at one field.
@@ -110,7 +100,7 @@ impl<'a> Diagnosis<'a> {
         let is_behind = it.health.oldest_pending_ms >= BEHIND_MS && self.streak.is_empty();
         let (tone, title, detail, fixes) = if let Some(at) = it.deleted_at {
             let detail = html! { p { "It takes and sends no events. " (waiting) " in case it is restored." } };
-            let fix = html! { (change(cx, id, "restore", "Restore").primary()) };
+            let fix = html! { (Change::Restore.button(cx, id, "Restore").primary()) };
             (Tone::Plain, html! { "Deleted " (when(at)) }, detail, fix)
         } else if it.status == Status::Paused {
             let detail = html! { p { "Nothing is sent until it is resumed. " (waiting) "." } };
@@ -118,7 +108,7 @@ impl<'a> Diagnosis<'a> {
                 Tone::Warn,
                 html! { "Paused" },
                 detail,
-                html! { (change(cx, id, "resume", "Resume").primary()) },
+                html! { (Change::Resume.button(cx, id, "Resume").primary()) },
             )
         } else if it.health.circuit != CircuitState::Closed {
             let detail = html! {
@@ -131,7 +121,7 @@ impl<'a> Diagnosis<'a> {
                 }
                 (self.last_answer())
             };
-            let fixes = html! { (edit(cx, id, "delivery.url", "Edit")) (change(cx, id, "resume", "Retry now").primary()) };
+            let fixes = html! { (edit(cx, id, "delivery.url", "Edit")) (Change::Resume.button(cx, id, "Retry now").primary()) };
             (Tone::Bad, html! { "Circuit open" }, detail, fixes)
         } else if let Some(limit) = it.rate_limit.filter(|_| is_behind) {
             let detail =

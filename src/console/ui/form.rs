@@ -1,73 +1,16 @@
 //! Forms. A field is named as the API names it, so that a refusal finds its own field.
 
 use std::cell::Cell;
-use std::fmt::Display;
 
-use maud::{Markup, Render, html};
+use maud::{Markup, html};
 
 use super::parts::{Tone, notice};
 use super::words::sentence;
-use crate::console::context::{Context, Fields, Request};
+use crate::console::context::{Fields, Request};
 use crate::error::Error;
-use crate::model::Permission;
 
 pub(in crate::console) fn token(request: &Request) -> Markup {
     html! { input type="hidden" name="csrf" value=(request.cookie.form_token()); }
-}
-
-/// A button that is a form of its own, and returns to this page. Without the right, it is nothing.
-pub(in crate::console) struct Action<'a> {
-    cx: &'a Context,
-    url: String,
-    label: &'a str,
-    class: Option<&'a str>,
-    question: Option<String>,
-    fields: Vec<(&'a str, String)>,
-    is_offered: bool,
-}
-
-impl<'a> Action<'a> {
-    pub fn new(cx: &'a Context, path: impl Display, label: &'a str) -> Self {
-        let (url, fields) = (cx.url(path), vec![("back", cx.here())]);
-        Self { cx, url, label, class: None, question: None, fields, is_offered: true }
-    }
-
-    pub fn needs(self, permission: Permission) -> Self {
-        Self { is_offered: self.is_offered && self.cx.may(permission), ..self }
-    }
-
-    pub fn primary(self) -> Self {
-        Self { class: Some("primary"), ..self }
-    }
-
-    pub fn danger(self) -> Self {
-        Self { class: Some("danger"), ..self }
-    }
-
-    pub fn confirm(self, question: impl Into<String>) -> Self {
-        Self { question: Some(question.into()), ..self }
-    }
-
-    pub fn with(mut self, name: &'a str, value: impl ToString) -> Self {
-        self.fields.push((name, value.to_string()));
-        self
-    }
-}
-
-impl Render for Action<'_> {
-    fn render(&self) -> Markup {
-        // The script replaces a form whose purpose has changed, so a click never lands on another.
-        let purpose: Vec<_> = self.fields[1..].iter().map(|(_, value)| value.as_str()).collect();
-        html! {
-            @if self.is_offered {
-                form.action method="post" action=(self.url) data-purpose=(purpose.join(" ")) data-confirm=[&self.question] {
-                    (token(self.cx))
-                    @for (name, value) in &self.fields { input type="hidden" name=(name) value=(value); }
-                    button class=[self.class] { (self.label) }
-                }
-            }
-        }
-    }
 }
 
 /// How a field is filled in.

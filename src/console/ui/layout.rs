@@ -4,13 +4,14 @@ use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use maud::{DOCTYPE, Markup, html};
 
+use super::actions::Done;
 use super::form::token;
 use super::parts::{Tone, empty, notice};
 use super::words::sentence;
 use crate::api::status_of;
 use crate::bus::Role;
 use crate::console::assets;
-use crate::console::context::{Context, Request, redirect};
+use crate::console::context::{Context, Request};
 use crate::error::Error;
 use crate::model::Permission::{DeadRead, EventsRead, SubscriptionsRead};
 
@@ -69,52 +70,6 @@ impl Section {
     }
 }
 
-/// What an action has done, which the page after it tells.
-#[derive(Clone, Copy)]
-pub(in crate::console) struct Done {
-    name: &'static str,
-    words: &'static str,
-}
-
-impl Done {
-    pub const SAVED: Self = Self::new("saved", "Saved.");
-    pub const PAUSED: Self = Self::new("paused", "Paused. Events queue up until you resume.");
-    pub const RESUMED: Self = Self::new("resumed", "Sending again, starting with what waited.");
-    pub const DELETED: Self = Self::new("deleted", "The subscription was deleted.");
-    pub const RESTORED: Self = Self::new("restored", "Restored, with the secret that it had.");
-    pub const PUBLISHED: Self = Self::new("published", "Published.");
-    pub const QUEUED: Self = Self::new("queued", "Queued for delivery.");
-    pub const DISCARDED: Self = Self::new("discarded", "The dead letter was deleted.");
-    pub const REVOKED: Self = Self::new("revoked", "The key was revoked, with its sessions.");
-    pub const ERASED: Self = Self::new("erased", "The workspace was erased.");
-    const ALL: [Self; 10] = [
-        Self::SAVED,
-        Self::PAUSED,
-        Self::RESUMED,
-        Self::DELETED,
-        Self::RESTORED,
-        Self::PUBLISHED,
-        Self::QUEUED,
-        Self::DISCARDED,
-        Self::REVOKED,
-        Self::ERASED,
-    ];
-
-    const fn new(name: &'static str, words: &'static str) -> Self {
-        Self { name, words }
-    }
-
-    /// Tells it on the page that sent the form.
-    pub fn back(self, cx: &Context) -> HttpResponse {
-        cx.back_with("done", self.name)
-    }
-
-    /// Tells it on the page at `url`.
-    pub fn at(self, url: &str) -> HttpResponse {
-        redirect(format!("{url}?done={}", self.name))
-    }
-}
-
 /// A page inside the navigation.
 pub(in crate::console) struct Page<'a> {
     section: Option<Section>,
@@ -151,7 +106,7 @@ impl<'a> Page<'a> {
     }
 
     pub fn render(self, cx: &Context, content: Markup) -> HttpResponse {
-        let done = Done::ALL.into_iter().find(|done| done.name == cx.query.text("done"));
+        let done = cx.query.text("done").parse::<Done>().ok();
         let parent = self.section.filter(|section| section.look().0 != self.title);
         let body = html! {
             a.skip href="#main" { "Skip to content" }
@@ -171,7 +126,7 @@ impl<'a> Page<'a> {
                     }
                 }
                 div.notices role="status" data-keep {
-                    @if let Some(done) = done { (notice(Tone::Good, html! { (done.words) })) }
+                    @if let Some(done) = done { (notice(Tone::Good, html! { (done.words()) })) }
                 }
                 (content)
             }
