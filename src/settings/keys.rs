@@ -1,4 +1,9 @@
-//! The master key and the admin key, and the files beside `data_dir` that hold them by default.
+//! The master key, and the files beside `data_dir` that hold keys by default.
+
+#[cfg(any(feature = "server", test))]
+pub(super) mod admin;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::{self, Display};
 use std::fs::File;
@@ -51,16 +56,6 @@ impl fmt::Debug for MasterKey {
     }
 }
 
-/// The admin key, and where it came from.
-#[derive(Debug, Clone)]
-#[cfg(any(feature = "server", test))]
-pub(crate) struct AdminKey {
-    pub key: Secret,
-    /// `None` if the `admin_key` setting gave it.
-    pub path: Option<PathBuf>,
-    pub just_made: bool,
-}
-
 /// A new key for the API, with 256 random bits.
 pub(crate) fn generate_api_key() -> Secret {
     format!("sk_live_{}", hex::encode(rand::random::<[u8; 32]>())).into()
@@ -110,46 +105,6 @@ impl Settings {
             return Err(file.error("must be outside data_dir, or a copy of the data holds its key"));
         }
         Ok(file)
-    }
-
-    /// Finds the admin key, and makes it if there is none.
-    #[cfg(any(feature = "server", test))]
-    pub fn admin_key(&self) -> Result<AdminKey> {
-        if let Some(found) = self.existing_admin_key()? {
-            return Ok(found);
-        }
-        let file = self.admin_key_file()?;
-        let just_made = file.create(&generate_api_key())?;
-        let found = self.existing_admin_key()?.ok_or_else(|| file.error("no such file"))?;
-        Ok(AdminKey { just_made, ..found })
-    }
-
-    /// Finds the admin key and writes nothing, as a client must.
-    #[cfg(any(feature = "server", test))]
-    pub fn existing_admin_key(&self) -> Result<Option<AdminKey>> {
-        if let Some(key) = &self.admin_key {
-            return Ok(Some(AdminKey { key: key.clone(), path: None, just_made: false }));
-        }
-        let file = self.admin_key_file()?;
-        let Some(text) = file.read()? else { return Ok(None) };
-        let key = super::parse::api_key(&text).map_err(|cause| file.error(cause))?;
-        Ok(Some(AdminKey { key, path: Some(file.path), just_made: false }))
-    }
-
-    /// Replaces the key in `<data_dir>.admin-key`.
-    #[cfg(any(feature = "server", test))]
-    pub fn reset_admin_key(&self) -> Result<AdminKey> {
-        if self.admin_key.is_some() {
-            return Err(refused("admin_key", "the key comes from this setting; change it there"));
-        }
-        let (file, key) = (self.admin_key_file()?, generate_api_key());
-        file.write(&key, |path, line| files::write_atomically(path, line))?;
-        Ok(AdminKey { key, path: Some(file.path), just_made: true })
-    }
-
-    #[cfg(any(feature = "server", test))]
-    fn admin_key_file(&self) -> Result<KeyFile> {
-        KeyFile::beside(&self.resolved_data_dir()?, "admin_key", ".admin-key")
     }
 
     /// Every spelling of one folder must lead to the same key files.
@@ -204,6 +159,3 @@ impl KeyFile {
             .map_err(|cause| self.error(format!("cannot be written: {cause}")))
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -21,7 +21,7 @@ use crate::signing::Secret;
 #[cfg(feature = "server")]
 pub(crate) use args::SettingsArgs;
 #[cfg(feature = "server")]
-pub(crate) use keys::AdminKey;
+pub(crate) use keys::admin::AdminKey;
 pub(crate) use keys::{MasterKey, generate_api_key};
 #[cfg(feature = "server")]
 pub(crate) use parse::lifetime as parse_lifetime;
