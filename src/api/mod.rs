@@ -3,7 +3,7 @@
 //! ```no_run
 //! use actix_web::{App, HttpServer};
 //!
-//! # #[actix_web::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # #[actix_rt::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let bus = hookloft::Bus::open("./data").await?;
 //! let hooks = hookloft::api::scope("/hooks", &bus)?;
 //! HttpServer::new(move || App::new().service(hooks.clone()))

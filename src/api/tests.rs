@@ -25,7 +25,7 @@ fn request(method: Method, path: &str) -> TestRequest {
     TestRequest::with_uri(path).method(method).insert_header(key)
 }
 
-#[actix_web::test]
+#[actix_rt::test]
 async fn the_document_has_every_route_and_every_schema_that_it_refers_to() {
     let app = init_service(App::new().service(scope("", &bus().await).unwrap())).await;
     let response = call_service(&app, TestRequest::with_uri("/openapi.json").to_request()).await;
@@ -45,7 +45,7 @@ async fn the_document_has_every_route_and_every_schema_that_it_refers_to() {
     }
 }
 
-#[actix_web::test]
+#[actix_rt::test]
 async fn mounting_leaves_the_apps_other_routes_alone() {
     let bus = bus().await;
     assert!(scope("hooks", &bus).is_err() && scope("/{any}", &bus).is_err());
@@ -62,7 +62,7 @@ async fn mounting_leaves_the_apps_other_routes_alone() {
     }
 }
 
-#[actix_web::test]
+#[actix_rt::test]
 async fn a_body_that_does_not_fit_is_refused_by_its_field() {
     let app = init_service(App::new().service(scope("", &bus().await).unwrap())).await;
     let event = json!({ "type": "a", "data": null });

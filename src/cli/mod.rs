@@ -143,7 +143,7 @@ pub fn run() -> ExitCode {
     }
 }
 
-/// Runs a command that flattens a `Target` into its flags and calls `Client::connect` with it.
+/// The HTTP client and server, and signals, need an actix `System`.
 fn block_on<T>(command: impl Future<Output = Outcome<T>>) -> Outcome<T> {
     actix_rt::System::new().block_on(command)
 }

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use actix_web::dev::Server;
 use actix_web::{App, HttpServer, rt, web};
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
-use super::{Outcome, address, signals};
+use super::{Outcome, address, block_on, signals};
 use crate::bus::Bus;
 use crate::settings::{AdminKey, LogFormat, Settings, SettingsArgs};
 use crate::{api, console};
@@ -28,18 +29,21 @@ pub(super) fn run(args: &SettingsArgs) -> Outcome {
     start_logging(settings.log_format);
     // Before the engine starts, because it sizes its share of sockets by the limit.
     let open_files = rlimit::increase_nofile_limit(WANTED_OPEN_FILES)?;
-    rt::System::new().block_on(serve(settings, open_files))
+    block_on(serve(settings, open_files))
 }
 
 fn start_logging(format: LogFormat) {
-    // actix logs each malformed request, which would let any client fill the log.
-    let filter = EnvFilter::new("warn,hookloft=info,actix_http=off");
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
-    let logs = logs.log_internal_errors(false);
-    match format {
-        LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).with_target(false).init(),
-        LogFormat::Json => logs.json().flatten_event(true).init(),
-    }
+    let filter = Targets::new()
+        .with_default(LevelFilter::WARN)
+        .with_target("hookloft", LevelFilter::INFO)
+        // actix logs each malformed request, which would let any client fill the log.
+        .with_target("actix_http", LevelFilter::OFF);
+    let logs = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let logs = match format {
+        LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).with_target(false).boxed(),
+        LogFormat::Json => logs.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(logs).with(filter).init();
 }
 
 async fn serve(settings: Settings, open_files: u64) -> Outcome {

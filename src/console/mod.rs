@@ -1,7 +1,7 @@
 //! The console and the portal, to mount in an actix-web app. They render, and [`Bus`] decides.
 //!
 //! ```no_run
-//! # #[actix_web::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # #[actix_rt::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let bus = hookloft::Bus::open("./data").await?;
 //! let console = hookloft::console::scope("/hooks", &bus)?; // at /hooks/console
 //! let api = hookloft::api::scope("/hooks", &bus)?;
