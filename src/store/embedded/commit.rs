@@ -13,7 +13,7 @@ use super::log::{Appender, Position};
 use super::record::{Action, EventRecord, Id, Record, Settled};
 use super::{Indexes, Shared};
 use crate::error::{Error, Result};
-use crate::model::{Event, EventId, Published, SubscriptionId, Timestamp, WorkspaceInfo};
+use crate::model::{Event, EventId, Published, Timestamp, WorkspaceInfo};
 use crate::policy::Moment;
 use crate::store::{Change, Routed};
 
@@ -224,19 +224,13 @@ impl<'a> Commit<'a> {
             Vec::new()
         });
         state.meta.position = appender.end();
-        let mut news = std::mem::take(&mut state.news);
+        let news = std::mem::take(&mut state.news);
+        drop(state);
         for (_, record) in &records {
-            let Record::Settled(settled) = record else { continue };
-            shared.inbox.stored(settled);
-            if let Some(backlog) = state.backlogs.get(&SubscriptionId(settled.subscription.0)) {
-                let mut backlog = backlog.lock();
-                let tickets =
-                    settled.outcomes.iter().filter_map(|outcome| outcome.delivery.as_ref());
-                tickets.for_each(|(ticket, _)| backlog.reading.settled(ticket));
-                news.extend(backlog.reading.news());
+            if let Record::Settled(settled) = record {
+                shared.inbox.stored(settled);
             }
         }
-        drop(state);
         news.iter().for_each(|signal| signal.raise());
 
         for answer in answers {

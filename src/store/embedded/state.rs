@@ -74,7 +74,7 @@ impl State {
     pub fn apply(&mut self, rows: &Rows, position: Position, record: &Record<'_>) -> Fallible<u64> {
         match record {
             Record::Event(event) => self.publish(rows, position, event)?,
-            Record::Settled(settled) => self.settle(rows, settled)?,
+            Record::Settled(settled) => self.settle(rows, position, settled)?,
             Record::Put { workspace, id, document } => {
                 if self.load_document(*workspace, *id, document) {
                     self.changed.documents.insert((*workspace, *id), Some(document.clone()));
@@ -170,7 +170,7 @@ impl State {
             .try_for_each(|id| self.change_backlog(id, |backlog| backlog.enqueue(rows, ticket)))
     }
 
-    fn settle(&mut self, rows: &Rows, settled: &Settled) -> Fallible<()> {
+    fn settle(&mut self, rows: &Rows, position: Position, settled: &Settled) -> Fallible<()> {
         let (mut totals, has_gaps) = (Totals::default(), self.has_gaps);
         self.change_backlog(SubscriptionId(settled.subscription.0), |backlog| {
             for outcome in &settled.outcomes {
@@ -195,6 +195,8 @@ impl State {
                     )?;
                 }
             }
+            let deliveries = settled.outcomes.iter().filter_map(|it| it.delivery.as_ref());
+            backlog.reading.settled(position, deliveries.map(|(ticket, _)| ticket.event));
             backlog.counts.delivered += totals.delivered;
             backlog.counts.failed_attempts += totals.failed_attempts;
             Ok(())

@@ -17,8 +17,6 @@ enum Held {
     Taken,
     /// Its outcome is on the way to the log.
     Settling,
-    /// It has been queued again, to be due then, and its outcome has not quite been applied.
-    Returning(Moment),
 }
 
 #[derive(Default)]
@@ -29,6 +27,8 @@ pub struct Reading {
     /// Whether something has been added since the signal was last raised.
     has_news: bool,
     held: HashMap<Position, Held>,
+    /// The last record of outcomes whose deliveries have been let go.
+    settled_to: Position,
     /// For the ready and the timed lane: every entry before this key is held.
     unread_from: [Key; 2],
     /// Which lane gets the odd one, so that takes of one alternate too.
@@ -60,11 +60,6 @@ impl Reading {
         if key < *from {
             (*from, self.has_news) = (key, true);
         }
-        if ticket.timed
-            && let Some(held) = self.held.get_mut(&ticket.event).filter(|it| **it != Held::Taken)
-        {
-            *held = Held::Returning(ticket.due);
-        }
     }
 
     /// The signal to raise, if there is reason to.
@@ -89,10 +84,15 @@ impl Reading {
         taken.map(|held| *held = Held::Settling).is_some()
     }
 
-    pub fn settled(&mut self, ticket: &Ticket) {
-        // A take may have passed over its new entry while it was still held.
-        if let Some(Held::Returning(due)) = self.held.remove(&ticket.event) {
-            self.rewind(&Ticket { due, timed: true, ..*ticket });
+    /// Lets go of the deliveries whose outcomes are in the record at `position`.
+    pub fn settled(&mut self, position: Position, events: impl Iterator<Item = Position>) {
+        // A reload meets old records again, and their deliveries may be out on a later attempt.
+        if position <= self.settled_to {
+            return;
+        }
+        self.settled_to = position;
+        for event in events {
+            self.held.remove(&event);
         }
         if self.held.is_empty() {
             self.held.shrink_to(16);
