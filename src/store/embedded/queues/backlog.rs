@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Entry, FIRST, Key, LAST, Order, Stage};
+use super::entry::{Entry, Key, Order, Stage};
 use super::lane::{Edits, Entries, Merged};
 use super::lanes::Lanes;
 use super::reading::Reading;
@@ -99,13 +99,14 @@ impl Backlog {
         [Order::Buried, Order::Ready, Order::Waiting].into_iter().find_map(look).transpose()
     }
 
-    pub fn tally(&self, rows: &Rows, now: Moment) -> Fallible<Stats> {
-        let len = |order: Order| self.lanes[order].len();
+    pub fn tally(&mut self, rows: &Rows, now: Moment) -> Fallible<Stats> {
         let mut oldest = now;
-        for order in [Order::Ready, Order::Timed, Order::Waiting] {
-            let first = self.read(order, rows, FIRST, LAST).next().transpose()?;
-            oldest = first.map_or(oldest, |entry| oldest.min(entry.ticket.since));
+        for (order, lane) in self.lanes.in_use() {
+            if matches!(order, Order::Ready | Order::Timed | Order::Waiting) {
+                oldest = oldest.min(lane.first_since(LaneId(self.id, order), rows)?.unwrap_or(now));
+            }
         }
+        let len = |order: Order| self.lanes[order].len();
         Ok(Stats {
             delivered: self.counts.delivered,
             failed_attempts: self.counts.failed_attempts,

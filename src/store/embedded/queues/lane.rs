@@ -5,8 +5,9 @@ use std::collections::btree_map::{self, Range};
 use std::sync::Arc;
 
 use super::batch::Batch;
-use super::entry::{self, Entry, Key, LAST};
+use super::entry::{self, Entry, FIRST, Key, LAST};
 use super::rows::{LaneId, RowKey, Rows};
+use crate::policy::Moment;
 use crate::store::Direction;
 use crate::store::embedded::fault::{Fallible, Fault};
 
@@ -34,6 +35,8 @@ pub(super) struct Lane {
     len: u64,
     /// The last key in sled, so that reads beyond it need no disk.
     stored_last: Option<Key>,
+    /// The first entry's key and `since`, from when they are read until that entry changes.
+    head: Option<(Key, Moment)>,
 }
 
 /// A lane's edits on their way into sled.
@@ -47,7 +50,7 @@ pub struct Merged {
 
 impl Lane {
     pub const EMPTY: Self =
-        Self { recent: BTreeMap::new(), frozen: None, len: 0, stored_last: None };
+        Self { recent: BTreeMap::new(), frozen: None, len: 0, stored_last: None, head: None };
 
     pub fn len(&self) -> u64 {
         self.len
@@ -65,6 +68,7 @@ impl Lane {
 
     /// The key must not be in the lane.
     pub fn insert(&mut self, key: Key, entry: Entry) {
+        self.head.take_if(|(first, _)| key < *first);
         self.recent
             .entry(key)
             .and_modify(|edit| *edit = Edit::Replaced(entry))
@@ -74,6 +78,7 @@ impl Lane {
 
     /// The key must be in the lane.
     pub fn remove(&mut self, key: Key) {
+        self.head.take_if(|(first, _)| key == *first);
         match self.recent.entry(key) {
             btree_map::Entry::Occupied(edit) if matches!(edit.get(), Edit::Added(_)) => {
                 edit.remove();
@@ -81,6 +86,15 @@ impl Lane {
             edit => *edit.or_insert(Edit::Removed) = Edit::Removed,
         }
         self.len = self.len.saturating_sub(1);
+    }
+
+    /// When the first entry first fell due. It is remembered, since reading it costs a whole row.
+    pub fn first_since(&mut self, id: LaneId, rows: &Rows) -> Fallible<Option<Moment>> {
+        if self.head.is_none() {
+            let first = self.read(id, Some(rows), FIRST, LAST).next().transpose()?;
+            self.head = first.map(|Entry { ticket, .. }| (id.1.key(&ticket), ticket.since));
+        }
+        Ok(self.head.map(|(_, since)| since))
     }
 
     /// Whether reading on from `from` may need sled.
@@ -264,7 +278,7 @@ mod tests {
             let (mut frozen, mut merged) = (None, None);
             for (step, (first, count, from, to)) in (0..).zip(steps) {
                 for place in first..first + count {
-                    let ticket = Ticket { key: 1, place, attempts: step, ..Ticket::default() };
+                    let ticket = Ticket { key: 1, place, since: Moment(step * 1000 + place), ..Ticket::default() };
                     if model.remove(&place).is_some() {
                         lane.remove((1, place));
                     } else {
@@ -288,6 +302,7 @@ mod tests {
                 let read = lane.read(id, Some(&rows), (1, from), (1, to)).map(|entry| entry.unwrap().ticket);
                 prop_assert!(read.eq(expected), "at step {step}");
                 prop_assert_eq!(lane.len(), model.len() as u64);
+                prop_assert_eq!(lane.first_since(id, &rows).unwrap(), model.values().next().map(|it| it.since));
             }
             prop_assert!(rows.each(|_, _| Ok(())).is_ok());
         }
