@@ -16,6 +16,12 @@ groups:
         annotations:
           summary: "The store of {{ $labels.instance }} takes no writes, so publishing fails."
 
+      - alert: HookloftDamage
+        expr: hookloft_damage_total > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has met damaged records, so deliveries may be lost."
+
       - alert: HookloftCircuitOpen
         expr: max by (job) (hookloft_open_circuits) > 0
         for: 10m

@@ -80,6 +80,7 @@ pub(crate) struct Metrics {
     registry: Registry,
     publish: Histogram,
     commit: Histogram,
+    damage: Counter,
     attempts: [AttemptSeries; MODES.len()],
 }
 
@@ -121,7 +122,13 @@ impl Default for Metrics {
         );
         registry.register("attempt_duration_seconds", "Time that an attempt took", durations);
         registry.register("attempts", "Attempts that this process has finished", counts);
-        Self { registry, publish, commit, attempts }
+        let damage = Counter::default();
+        registry.register(
+            "damage",
+            "Times that stored data was damaged or missing",
+            damage.clone(),
+        );
+        Self { registry, publish, commit, damage, attempts }
     }
 }
 
@@ -132,6 +139,10 @@ impl Metrics {
 
     pub fn observe_commit(&self, took: Duration) {
         self.commit.observe(took.as_secs_f64());
+    }
+
+    pub fn observe_damage(&self) {
+        self.damage.inc();
     }
 
     pub fn observe_attempt(&self, mode: Mode, failure: Option<Failure>, took: Duration) {

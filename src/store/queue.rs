@@ -11,7 +11,8 @@ use futures_util::task::AtomicWaker;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::model::{Attempt, Event, Failure};
+use crate::metrics::Metrics;
+use crate::model::{Attempt, Event, Failure, SubscriptionId};
 use crate::policy::Moment;
 
 pub(crate) trait Queue: Send + Sync {
@@ -99,6 +100,19 @@ pub(crate) struct Outcome {
     pub attempt: Option<Attempt>,
     /// `None` for a test, which is in no queue.
     pub delivery: Option<(Ticket, Fate)>,
+}
+
+impl Outcome {
+    /// Reports a delivery whose event is missing or damaged, and makes it a dead letter.
+    pub(super) fn of_damaged(
+        ticket: Ticket,
+        subscription: SubscriptionId,
+        metrics: &Metrics,
+    ) -> Self {
+        tracing::error!(%subscription, "a delivery is given up: its event is missing or damaged");
+        metrics.observe_damage();
+        Self { attempt: None, delivery: Some((ticket, Fate::Dead(Failure::Expired))) }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -104,11 +104,8 @@ impl Feed {
             match event {
                 Ok(Some(event)) => loading.push(Delivery { event, ticket }),
                 Ok(None) => {
-                    tracing::error!(subscription = %self.subscription, "a delivery is dropped: its event is damaged");
-                    self.settle(vec![Outcome {
-                        attempt: None,
-                        delivery: Some((ticket, Fate::Delivered)),
-                    }]);
+                    let metrics = &self.shared.metrics;
+                    self.settle(vec![Outcome::of_damaged(ticket, self.subscription, metrics)]);
                     loading.tickets.next();
                 }
                 Err(fault) if loading.taken.deliveries.is_empty() => {

@@ -42,7 +42,13 @@ impl Embedded {
         let keyring = Keyring::open(&folder, master)?;
         let (log, state) = (Log::open(&folder.log())?, Mutex::default());
         let rebuild = Rebuild { queues: !folder.queues().exists(), history: false };
-        let recovery = Recovery { folder: &folder, log: &log, keyring: &keyring, state: &state };
+        let recovery = Recovery {
+            folder: &folder,
+            log: &log,
+            keyring: &keyring,
+            state: &state,
+            metrics: &metrics,
+        };
         let (indexes, documents) = recovery.run(rebuild, None)?;
         let meta = state.lock().meta;
         let appender = Appender::resume(log.clone(), meta.position)?;

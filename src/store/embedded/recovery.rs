@@ -19,6 +19,7 @@ use super::state::State;
 use super::upkeep::HISTORY_MEMORY;
 use super::{Indexes, snapshot};
 use crate::error::Error;
+use crate::metrics::Metrics;
 use crate::model::WorkspaceNo;
 use crate::store::DocumentId;
 
@@ -52,6 +53,7 @@ pub(super) struct Recovery<'a> {
     pub log: &'a Arc<Log>,
     pub keyring: &'a Keyring,
     pub state: &'a Mutex<State>,
+    pub metrics: &'a Metrics,
 }
 
 impl Recovery<'_> {
@@ -184,8 +186,7 @@ impl Recovery<'_> {
                 let Some((frame, record)) =
                     frame.and_then(|frame| Some((frame, Record::decode(frame.body)?)))
                 else {
-                    report_damage(&self.log.path(segment), offset);
-                    self.state.lock().has_gaps = true;
+                    self.note_gap(segment, offset);
                     return Ok(());
                 };
                 if frame.position >= history_from {
@@ -211,13 +212,17 @@ impl Recovery<'_> {
 
     /// Notices a file that has lost its end, or is missing before the position `next`.
     fn check_length(&self, segment: &Segment, next: Position) -> Fallible<()> {
-        let path = self.log.path(segment);
-        let length = path.metadata()?.len();
+        let length = self.log.path(segment).metadata()?.len();
         if segment.kind == Kind::Whole && segment.start + length < next {
-            report_damage(&path, length);
-            self.state.lock().has_gaps = true;
+            self.note_gap(segment, length);
         }
         Ok(())
+    }
+
+    fn note_gap(&self, segment: &Segment, offset: u64) {
+        report_damage(&self.log.path(segment), offset);
+        self.metrics.observe_damage();
+        self.state.lock().has_gaps = true;
     }
 
     fn apply(

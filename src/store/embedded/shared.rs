@@ -197,6 +197,7 @@ impl Shared {
             log: &self.log,
             keyring: &self.keyring,
             state: &self.state,
+            metrics: &self.metrics,
         }
     }
 }

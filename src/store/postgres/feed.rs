@@ -13,9 +13,9 @@ use super::reading::Reading;
 use super::rows::{Entry, Id, Spot, event_id};
 use super::settler::Settling;
 use crate::error::{Error, Result};
-use crate::model::{Event, Failure, SubscriptionId, WorkspaceInfo};
+use crate::model::{Event, SubscriptionId, WorkspaceInfo};
 use crate::policy::Moment;
-use crate::store::{Delivery, Fate, Outcome, Pick, Queue, Signal, Taken, Tenure, Ticket, Want};
+use crate::store::{Delivery, Outcome, Pick, Queue, Signal, Taken, Tenure, Ticket, Want};
 
 const CONGESTION_WAIT: Duration = Duration::from_millis(20);
 /// A read fetches this many takes' worth, if there is room to keep them.
@@ -45,6 +45,7 @@ const EVENTS: &str = "
 pub(super) struct Feed {
     node: Arc<Node>,
     workspace: Arc<WorkspaceInfo>,
+    subscription: SubscriptionId,
     backlog: Arc<Backlog>,
     number: u64,
 }
@@ -69,7 +70,13 @@ pub(super) fn open(
         (state.feed, state.signal) = (state.feed + 1, signal);
         state.feed
     };
-    Arc::new(Feed { node: node.clone(), workspace: workspace.clone(), backlog, number })
+    Arc::new(Feed {
+        node: node.clone(),
+        workspace: workspace.clone(),
+        subscription,
+        backlog,
+        number,
+    })
 }
 
 /// The queue's last place and its deliveries, from the rows of [`READ`] or [`NEWEST`].
@@ -174,11 +181,10 @@ impl Feed {
         events: Vec<Option<Event>>,
         next_due: Option<Moment>,
     ) -> Taken {
-        let deliver = |(Entry { ticket, event: id, .. }, event): (Entry, Option<Event>)| {
+        let deliver = |(Entry { ticket, .. }, event): (Entry, Option<Event>)| {
             if event.is_none() {
-                tracing::error!(event = %id, "a delivery is given up: its event is missing or damaged");
-                let delivery = Some((ticket, Fate::Dead(Failure::Expired)));
-                self.settle(vec![Outcome { attempt: None, delivery }]);
+                let metrics = &self.node.metrics;
+                self.settle(vec![Outcome::of_damaged(ticket, self.subscription, metrics)]);
             }
             Some(Delivery { event: event?, ticket })
         };

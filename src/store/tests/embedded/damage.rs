@@ -45,6 +45,11 @@ async fn a_torn_tail_is_cut_off_with_its_whole_batch() {
 #[cfg(feature = "server")]
 #[tokio::test]
 async fn damage_is_reported_and_costs_only_its_record() {
+    use std::sync::Arc;
+
+    use crate::metrics::{Metrics, Snapshot};
+    use crate::model::{DeliveryId, DeliveryState};
+
     let Some(_alone) = crate::testing::Alone::or_rerun() else { return };
     let logs = tempfile::NamedTempFile::new().unwrap();
     tracing_subscriber::fmt().with_ansi(false).with_writer(logs.reopen().unwrap()).init();
@@ -62,9 +67,10 @@ async fn damage_is_reported_and_costs_only_its_record() {
         let segment = rig.segments().remove(0).canonicalize().unwrap();
         let at = offset_of(&segment, "the-victim");
         edit(&segment, |bytes| bytes[at] ^= 1);
-        rig.reopen().await;
+        let metrics = Arc::new(Metrics::default());
+        rig.store = crate::store::open(&rig.place.settings, metrics.clone()).await.unwrap();
 
-        events.remove(1);
+        let victim = DeliveryId { event: events.remove(1), subscription: id };
         assert_eq!(rig.history_ids(&space).await, events);
         let mut sent = Vec::new();
         until("the queue is empty", async || {
@@ -73,6 +79,11 @@ async fn damage_is_reported_and_costs_only_its_record() {
         })
         .await;
         assert_eq!(sent, events);
+        assert!(metrics.render(&Snapshot::default()).contains("\nhookloft_damage_total 1\n"));
+        // A rebuild cannot tell whom the event was for.
+        let state = rig.store.delivery(space.number, victim).await.unwrap().map(|it| it.state);
+        assert_eq!(state, (!rebuild).then_some(DeliveryState::Dead));
+        assert_eq!(rig.tally(id).await.delivered, 3);
         let logs = fs::read_to_string(logs.path()).unwrap();
         let (_, report) = logs.split_once(&format!("file={} offset=", segment.display())).unwrap();
         let offset: usize = report.split_whitespace().next().unwrap().parse().unwrap();
