@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::fault::Fallible;
 use super::past::{event_record, position, positions};
-use super::queues::entry::{Entry, FIRST, Key, LAST, Order, Stage, before};
+use super::queues::entry::{Entry, FIRST, Key, LAST, Order, Stage, after, before};
 use super::record::{Action, EventRef};
 use super::{Indexes, Shared};
 use crate::error::Error;
@@ -68,7 +68,7 @@ impl Shared {
             [0, 1, 2].map(|lane| backlog.read(orders[lane], &indexes.rows, from[lane], LAST));
         let parked = if backlog.ordered { lanes[2].next().transpose()? } else { None };
         let mut heads = [lanes[0].next().transpose()?, lanes[1].next().transpose()?, parked];
-        let mut entries = Vec::new();
+        let (mut entries, mut timed_from) = (Vec::new(), from[1]);
         for _ in 0..ENTRIES_A_PAGE {
             let rank = |lane: usize| heads[lane].map(|entry| (lane == 2, entry.ticket.due, lane));
             let Some((.., lane)) =
@@ -77,13 +77,20 @@ impl Shared {
                 break;
             };
             let entry = std::mem::replace(&mut heads[lane], lanes[lane].next().transpose()?);
+            if let (1, Some(entry)) = (lane, entry) {
+                timed_from = after(Order::Timed.key(&entry.ticket));
+            }
             entries.extend(entry.filter(|entry| lane < 2 || entry.stage == Stage::Parked));
         }
         drop(lanes);
         drop(backlog);
 
-        let next =
+        let mut next =
             [0, 1, 2].map(|lane| heads[lane].map_or(LAST, |entry| orders[lane].key(&entry.ticket)));
+        if next[0] != LAST {
+            // A first try that is still unlisted may fail, and come back ahead of the timed head.
+            next[1] = timed_from;
+        }
         let (mut data, mut reader) = (Vec::new(), self.log.reader());
         for (index, entry) in entries.iter().enumerate() {
             let upcoming = entries[index..].iter().map(|entry| entry.ticket.event);

@@ -108,16 +108,23 @@ impl Node {
         let mut lanes = [lane::READY, lane::TIMED, lane::PARKED].map(|lane| {
             rows.iter().filter(move |row| row.get::<_, i16>("lane") == lane).peekable()
         });
-        let mut data = Vec::new();
+        let (mut data, mut timed_from) = (Vec::new(), from[1]);
         while data.len() < paging.limit {
             let rank = |lane: usize| Some((lane == 2, unsigned(lanes[lane].peek()?, "due"), lane));
             let Some(row) = (0..3).filter_map(rank).min().and_then(|(.., it)| lanes[it].next())
             else {
                 break;
             };
+            if row.get::<_, i16>("lane") == lane::TIMED {
+                timed_from = (spot(row).0, spot(row).1 + 1);
+            }
             data.push(self.status(DeliveryId { event: event_id(row, "event"), subscription }, row));
         }
-        let next = lanes.map(|mut lane| lane.next().map_or(LAST, spot));
+        let mut next = lanes.map(|mut lane| lane.next().map_or(LAST, spot));
+        if next[0] != LAST {
+            // A first try that is still unlisted may fail, and come back ahead of the timed head.
+            next[1] = timed_from;
+        }
         Ok(Page { data, next_cursor: (next != [LAST; 3]).then(|| Cursor::new('p', &next)) })
     }
 

@@ -89,6 +89,21 @@ pub async fn pending_pages_next_first(rig: Rig) {
     until("the oldest has waited", async || rig.tally(id).await.oldest_pending_ms >= 20).await;
 }
 
+pub async fn pending_misses_none_that_fails_between_pages(rig: Rig) {
+    for scheduled in [0, 1] {
+        let (space, id) = rig.simple(false).await;
+        let batch = drafts(4).chain((0..scheduled).map(|_| delayed(2 * HOUR)));
+        let (events, queue) = (rig.publish(&space, &[id], batch).await, rig.queue(&space, id));
+        let first = rig.store.pending(id, Paging::first(2)).await.unwrap();
+        let retry = Fate::RetryAt(rig.store.clock().now() + HOUR);
+        rig.settle(&*queue, id, &rig.take(&*queue).await[2..], retry).await;
+
+        let rest = Paging { limit: 50, cursor: first.next_cursor };
+        let rest = rig.store.pending(id, rest).await.unwrap().data;
+        assert_eq!(Vec::from_iter(first.data.iter().chain(&rest).map(|it| it.event_id)), events);
+    }
+}
+
 pub async fn dead_letters_page_together(rig: Rig) {
     let (space, first) = rig.simple(false).await;
     let both = [first, rig.subscribe(&space, false).await];
