@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::actor::Expire;
-use super::{Engine, Tenant};
+use super::actor::{Expire, Expired};
+use super::{Engine, Subscriber, Tenant};
 use crate::error::Result;
-use crate::model::{Period, Timestamp};
+use crate::model::{Paging, Period, Timestamp};
 use crate::store::{DocumentId, Duty, Letters, Repair};
 
 const DISCARD_AT_ONCE: usize = 1000;
+const EXPIRE_AT_ONCE: usize = 256;
 
 pub(super) async fn run(engine: Arc<Engine>) {
     let shortest = engine.settings.pending_ttl.min(engine.settings.dead_retention);
@@ -34,6 +35,9 @@ async fn tidy(engine: &Arc<Engine>, tenant: &Tenant) -> Result<()> {
     for (subscriber, tally) in subscribers.iter().zip(tallies) {
         if Duration::from_millis(tally.oldest_pending_ms) >= engine.settings.pending_ttl {
             subscriber.tell(Expire);
+        }
+        if subscriber.config().ordered && tally.pending > 1 {
+            expire_parked(engine, subscriber).await?;
         }
         if tally.dead > 0 {
             let old =
@@ -61,4 +65,20 @@ async fn tidy(engine: &Arc<Engine>, tenant: &Tenant) -> Result<()> {
         engine.edit(tenant).await?.remove(DocumentId::Key(key.id.0)).await?;
     }
     Ok(())
+}
+
+async fn expire_parked(engine: &Engine, subscriber: &Subscriber) -> Result<()> {
+    let due_by = engine.clock.now().before(engine.settings.pending_ttl);
+    let mut cursor = None;
+    loop {
+        let paging = Paging { limit: EXPIRE_AT_ONCE, cursor };
+        let page = engine.store.expire_parked(subscriber.id, due_by, paging).await?;
+        if !page.data.is_empty() {
+            subscriber.tell(Expired(page.data));
+        }
+        cursor = page.next_cursor;
+        if cursor.is_none() {
+            return Ok(());
+        }
+    }
 }

@@ -31,7 +31,7 @@ use crate::model::{
     Attempt, DeadLetter, DeliveryId, DeliveryStatus, Draft, Event, EventId, Page, Paging, Pattern,
     Period, Published, Stats, SubscriptionId, WorkspaceInfo, WorkspaceNo,
 };
-use crate::policy::Clock;
+use crate::policy::{Clock, Moment};
 use crate::settings::Settings;
 
 /// Opens the store that the settings name. Its background work runs on the calling runtime.
@@ -148,6 +148,16 @@ pub(crate) trait Store: Send + Sync {
         subscription: SubscriptionId,
         repair: Repair,
     ) -> Result<u64>;
+
+    /// Makes dead letters of deliveries that wait behind their ordering key and were due before
+    /// `due_by`. A key whose first delivery is as late is passed over: its deliveries expire in
+    /// turn, which keeps their order for a replay. The page leaves out the engine's own events.
+    async fn expire_parked(
+        &self,
+        subscription: SubscriptionId,
+        due_by: Moment,
+        paging: Paging,
+    ) -> Result<Page<EventId>>;
 
     /// The sum of each workspace's `published`, `delivered` and `failed_attempts`.
     async fn totals(&self, workspaces: Vec<WorkspaceNo>) -> Result<Stats>;

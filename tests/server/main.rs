@@ -19,6 +19,7 @@ mod history;
 mod lifetime;
 mod limits;
 mod monitoring;
+mod notices;
 mod order;
 mod pacing;
 mod privacy;

@@ -7,23 +7,29 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::SubscriptionActor;
 use crate::error::{Error, Result};
-use crate::model::{Attempt, Event, Mode, Receipt};
+use crate::model::{Attempt, Event, EventId, Failure, Mode, Receipt};
 use crate::transport::Verdict;
 use crate::transport::lease::{Pull, Reply};
 
 /// A consumer waits for events.
+#[derive(Message)]
+#[rtype(result = "()")]
 pub(in crate::engine) struct Wait {
     pub pull: Pull,
     pub reply: Reply,
 }
 
 /// A consumer ends leases, and hears how many were open.
+#[derive(Message)]
+#[rtype(result = "()")]
 pub(in crate::engine) struct Answer {
     pub receipts: Vec<Receipt>,
     pub verdict: Verdict,
     pub reply: oneshot::Sender<usize>,
 }
 
+#[derive(Message)]
+#[rtype(result = "()")]
 pub(in crate::engine) struct Test {
     pub event: Event,
     pub reply: oneshot::Sender<Result<Attempt>>,
@@ -32,19 +38,19 @@ pub(in crate::engine) struct Test {
 }
 
 /// Some deliveries may have been due for longer than `pending_ttl`.
+#[derive(Message)]
+#[rtype(result = "()")]
 pub(in crate::engine) struct Expire;
 
-/// Start nothing more, and end when the attempts under way have, or after this long.
-pub(in crate::engine) struct Stop(pub Duration);
+/// These died behind their ordering keys, and have yet to be told of.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(in crate::engine) struct Expired(pub Vec<EventId>);
 
-macro_rules! one_way {
-    ($($message:ty),*) => {
-        $(impl Message for $message {
-            type Result = ();
-        })*
-    };
-}
-one_way!(Wait, Answer, Test, Expire, Stop);
+/// Start nothing more, and end when the attempts under way have, or after this long.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub(in crate::engine) struct Stop(pub Duration);
 
 impl Handler<Wait> for SubscriptionActor {
     type Result = ();
@@ -93,6 +99,14 @@ impl Handler<Expire> for SubscriptionActor {
 
     fn handle(&mut self, _: Expire, _: &mut Context<Self>) {
         self.window.expire(self.engine.clock.now().before(self.engine.settings.pending_ttl));
+    }
+}
+
+impl Handler<Expired> for SubscriptionActor {
+    type Result = ();
+
+    fn handle(&mut self, Expired(events): Expired, _: &mut Context<Self>) {
+        events.into_iter().for_each(|event| self.notices().died(event, Failure::Expired));
     }
 }
 

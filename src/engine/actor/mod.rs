@@ -24,7 +24,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use self::finish::Flight;
-pub(super) use self::messages::{Answer, Expire, Stop, Test, Wait};
+pub(super) use self::messages::{Answer, Expire, Expired, Stop, Test, Wait};
 use self::notices::Notices;
 use self::window::Window;
 use super::budget::{Share, Standing};

@@ -20,6 +20,7 @@ mod inbox;
 mod keyring;
 mod lifecycle;
 mod log;
+mod parked;
 mod past;
 mod present;
 mod queues;
@@ -46,7 +47,7 @@ use self::inbox::{Request, Sealed};
 pub(super) use self::keyring::StoppedStore;
 use self::lifecycle::Threads;
 use self::queues::Backlog;
-use self::record::{Record, StoredDocument};
+use self::record::{Action, EventRef, Record, StoredDocument};
 use self::recovery::Documents;
 use self::shared::{Indexes, Shared};
 use super::{AttemptsOf, Change, Document, Queue, Repair, Routed, Search, Signal, Store, Watcher};
@@ -55,7 +56,7 @@ use crate::model::{
     Attempt, DeadLetter, DeliveryId, DeliveryStatus, Event, EventId, Page, Paging, Published,
     Stats, SubscriptionId, WorkspaceInfo, WorkspaceNo,
 };
-use crate::policy::Clock;
+use crate::policy::{Clock, Moment};
 
 /// Publishers wait their turn while this many bytes are on their way to the log.
 const PUBLISHING_BYTES: usize = 24 << 20;
@@ -67,6 +68,23 @@ pub(super) struct Embedded {
     publishing: Semaphore,
     next_workspace: Arc<Mutex<WorkspaceNo>>,
     threads: Mutex<Option<Threads>>,
+}
+
+impl Embedded {
+    /// Returns how many of the deliveries `action` applied to.
+    async fn write_repair(
+        &self,
+        subscription: SubscriptionId,
+        action: Action,
+        events: Vec<EventRef>,
+    ) -> Result<u64> {
+        if events.is_empty() {
+            return Ok(0);
+        }
+        let bytes = size_of_val(&events[..]);
+        let request = |reply| Request::Repair { subscription, action, events, reply };
+        self.shared.inbox.ask(bytes, request).await
+    }
 }
 
 #[async_trait]
@@ -240,18 +258,16 @@ impl Store for Embedded {
             shared.plan_repair(indexes, workspace, subscription, repair)
         });
         let (action, events) = plan.await?;
-        if events.is_empty() {
-            return Ok(0);
-        }
-        self.shared
-            .inbox
-            .ask(size_of_val(&events[..]), |reply| Request::Repair {
-                subscription,
-                action,
-                events,
-                reply,
-            })
-            .await
+        self.write_repair(subscription, action, events).await
+    }
+
+    async fn expire_parked(
+        &self,
+        subscription: SubscriptionId,
+        due_by: Moment,
+        paging: Paging,
+    ) -> Result<Page<EventId>> {
+        self.expire_page(subscription, due_by, paging).await
     }
 
     async fn totals(&self, workspaces: Vec<WorkspaceNo>) -> Result<Stats> {

@@ -113,6 +113,11 @@ pub(super) enum Action {
     ReplayDead,
     DiscardDead,
     Resend,
+    /// Of those that are still parked, and were due before `due_by`.
+    Expire {
+        due_by: Moment,
+        unix_ms: u64,
+    },
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

@@ -20,6 +20,7 @@ mod link;
 mod mail;
 mod node;
 mod offline;
+mod parked;
 mod past;
 mod poll;
 mod present;
@@ -63,7 +64,7 @@ use crate::model::{
     Attempt, DeadLetter, DeliveryId, DeliveryStatus, Event, EventId, Page, Paging, Published,
     Stats, SubscriptionId, WorkspaceInfo, WorkspaceNo,
 };
-use crate::policy::Clock;
+use crate::policy::{Clock, Moment};
 use crate::settings::Settings;
 
 pub(super) struct Postgres {
@@ -240,6 +241,17 @@ impl Store for Postgres {
     ) -> Result<u64> {
         self.node
             .run(|node| async move { node.repair(workspace, subscription, repair).await })
+            .await
+    }
+
+    async fn expire_parked(
+        &self,
+        subscription: SubscriptionId,
+        due_by: Moment,
+        paging: Paging,
+    ) -> Result<Page<EventId>> {
+        self.node
+            .run(|node| async move { node.expire_parked(subscription, due_by, paging).await })
             .await
     }
 

@@ -12,6 +12,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("sql/003_queues.sql"),
     include_str!("sql/004_nodes.sql"),
     include_str!("sql/005_retention.sql"),
+    include_str!("sql/006_parked.sql"),
 ];
 
 const OLDEST_SERVER: i32 = 15;

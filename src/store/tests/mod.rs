@@ -36,7 +36,8 @@ macro_rules! suite {
             contract::queues::{a_taken_delivery_is_not_given_twice, a_new_queue_takes_over,
                 a_take_keeps_to_its_bytes, delays_and_retries_wait_until_due, lanes_share_evenly,
                 a_probe_takes_the_newest_untried, a_key_goes_one_at_a_time, news_raises_the_signal,
-                a_busy_queue_strands_no_retry, closing_stores_the_last_outcomes};
+                a_busy_queue_strands_no_retry, closing_stores_the_last_outcomes,
+                the_parked_expire_unless_their_turn_is_coming};
             contract::lists::{events_page_by_type_time_and_direction, a_page_ends_at_its_weight,
                 attempts_page_newest_first, pending_pages_next_first, dead_letters_page_together,
                 pending_misses_none_that_fails_between_pages, a_foreign_cursor_is_refused};

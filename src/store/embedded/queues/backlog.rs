@@ -12,7 +12,7 @@ use super::lane::{Edits, Entries, Merged};
 use super::lanes::Lanes;
 use super::reading::Reading;
 use super::rows::{LaneId, Rows};
-use crate::model::{Stats, SubscriptionId, Timestamp};
+use crate::model::{Failure, Stats, SubscriptionId, Timestamp};
 use crate::policy::Moment;
 use crate::store::Ticket;
 use crate::store::embedded::fault::Fallible;
@@ -99,6 +99,17 @@ impl Backlog {
         [Order::Buried, Order::Ready, Order::Waiting].into_iter().find_map(look).transpose()
     }
 
+    pub fn has_parked(&self) -> bool {
+        self.lanes[Order::Waiting].len() > self.lanes[Order::Timed].len()
+    }
+
+    /// The delivery that holds an ordering key.
+    pub fn first_of_key(&self, rows: &Rows, key: u64) -> Fallible<Option<Entry>> {
+        let first = self.read(Order::Keyed, rows, (key, 0), (key, u64::MAX)).next().transpose()?;
+        // That lane has it as it was queued, without its retries.
+        first.map_or(Ok(None), |first| self.find(rows, first.ticket.event))
+    }
+
     pub fn tally(&mut self, rows: &Rows, now: Moment) -> Fallible<Stats> {
         let mut oldest = now;
         for (order, lane) in self.lanes.in_use() {
@@ -162,10 +173,11 @@ impl Backlog {
         if ticket.key != 0 {
             let key = Order::Keyed.key(&ticket);
             self.lanes[Order::Keyed].remove(key);
-            let behind =
-                self.read(Order::Keyed, rows, key, (ticket.key, u64::MAX)).next().transpose()?;
-            // A parked one ends out of turn only when damage has cost the log a record.
-            if let Some(behind) = behind.filter(|_| entry.stage == Stage::Open) {
+            // One that ends while it is parked frees nothing.
+            if entry.stage == Stage::Open
+                && let Some(behind) =
+                    self.read(Order::Keyed, rows, key, (ticket.key, u64::MAX)).next().transpose()?
+            {
                 self.remove(Entry { stage: Stage::Parked, ..behind });
                 self.add(Entry { stage: Stage::Open, ..behind });
             }
@@ -182,12 +194,18 @@ impl Backlog {
         place: u64,
         now: Moment,
     ) -> Fallible<bool> {
-        let replays = match self.find(rows, event.position)? {
-            Some(entry @ Entry { stage: Stage::Dead(_), .. }) => {
+        let replays = match (action, self.find(rows, event.position)?) {
+            (Action::Expire { due_by, unix_ms }, found) => {
+                let late = found.filter(|it| it.stage == Stage::Parked && it.ticket.due < due_by);
+                let Some(entry) = late else { return Ok(false) };
+                self.settle(rows, entry, Next::Dead(Failure::Expired.code()), false, unix_ms)?;
+                return Ok(true);
+            }
+            (_, Some(entry @ Entry { stage: Stage::Dead(_), .. })) => {
                 self.remove(entry);
                 entry.ticket.replays
             }
-            None if action == Action::Resend => 0,
+            (Action::Resend, None) => 0,
             _ => return Ok(false),
         };
         if action != Action::DiscardDead {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use crate::model::{Draft, EventType, Failure};
 use crate::store::tests::rig::*;
 use crate::store::*;
 
@@ -92,6 +93,44 @@ pub async fn a_key_goes_one_at_a_time(mut rig: Rig) {
     assert_eq!(sorted(rig.drain(&space, id, DEAD).await), [a1, b, none1]);
     assert_eq!(rig.drain(&space, id, Fate::Delivered).await, [a2, none2]);
     assert_eq!(rig.drain(&space, id, Fate::Delivered).await, [a3]);
+}
+
+pub async fn the_parked_expire_unless_their_turn_is_coming(mut rig: Rig) {
+    let (space, id) = rig.simple(true).await;
+    let later = |key: &str| Draft { ordering_key: Some(key.into()), ..delayed(2 * HOUR) };
+    let notice = Draft { event_type: EventType::of_engine("test"), ..keyed("a") };
+    let batch = [
+        keyed("a"),
+        later("a"),
+        keyed("a"),
+        notice,
+        later("b"),
+        keyed("b"),
+        keyed("c"),
+        keyed("c"),
+    ];
+    let [a1, a2, a3, notice, b1, b2, c1, c2] = rig.publish(&space, &[id], batch).await[..] else {
+        panic!()
+    };
+    let (queue, now) = (rig.queue(&space, id), rig.store.clock().now());
+    rig.settle(&*queue, id, &rig.take(&*queue).await[..1], Fate::RetryAt(now + HOUR)).await;
+    let expire = async |due_by| all(1, |page| rig.store.expire_parked(id, due_by, page)).await;
+    assert_eq!(expire(now.before(MINUTE)).await, []);
+    assert_eq!(expire(now + MINUTE).await, [a3, b2]);
+
+    drop(queue);
+    rig.restart().await;
+    let dead = all(9, |paging| rig.store.dead(&space, vec![id], paging)).await;
+    assert_eq!(sorted(dead.iter().map(|it| it.event.id())), [a3, notice, b2]);
+    assert!(dead.iter().all(|it| (it.attempts, it.last_error) == (0, Failure::Expired)));
+    let tally = rig.tally(id).await;
+    assert_eq!((tally.pending, tally.dead, tally.dlq_inflow), (5, 3, 3));
+    let queue = rig.queue(&space, id);
+    for expected in [&[a1, b1, c1][..], &[a2, c2], &[]] {
+        let taken = rig.take_within(&*queue, 9, 3 * HOUR).await;
+        assert_eq!(sorted(ids(&taken)), expected);
+        rig.settle(&*queue, id, &taken, Fate::Delivered).await;
+    }
 }
 
 pub async fn news_raises_the_signal(rig: Rig) {
