@@ -1,6 +1,8 @@
 //! The steady time that waits are measured in.
 
 use std::ops::Add;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
@@ -32,12 +34,14 @@ fn millis(span: Duration) -> u64 {
 }
 
 /// Tells steady time, and converts it to and from the wall clock as that reads now.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(crate) struct Clock {
     origin: Instant,
     /// Steady time at `origin`, since the Unix epoch.
     steady_at_origin: Duration,
     skew_at_origin_ms: i64,
+    /// Shared by its clones.
+    correction_ms: Arc<AtomicI64>,
 }
 
 impl Clock {
@@ -46,9 +50,18 @@ impl Clock {
     /// A store passes the last [`Self::skew_ms`] that it saw, so that waits which were stored
     /// after a step of the wall clock keep their length across a restart too.
     pub fn start(skew_ms: i64) -> Self {
-        let (wall, skew) = (wall_time(), Duration::from_millis(skew_ms.unsigned_abs()));
-        let steady_at_origin = if skew_ms < 0 { wall.saturating_sub(skew) } else { wall + skew };
-        Self { origin: Instant::now(), steady_at_origin, skew_at_origin_ms: skew_ms }
+        Self {
+            steady_at_origin: shifted(wall_time(), skew_ms),
+            origin: Instant::now(),
+            skew_at_origin_ms: skew_ms,
+            correction_ms: Arc::default(),
+        }
+    }
+
+    /// Moves this clock and its clones, to keep time with another machine's.
+    #[cfg(any(feature = "postgres", test))]
+    pub fn correct(&self, ms: i64) {
+        self.correction_ms.fetch_add(ms, Ordering::Relaxed);
     }
 
     /// Has [`Self::cautious_unix_ms`] also ignore a step forward that came before the start.
@@ -87,13 +100,22 @@ impl Clock {
     /// A timer's deadline for `moment`. One that is years away fires early, and is then set again.
     pub fn instant_of(&self, moment: Moment) -> Instant {
         const LONGEST: Duration = Duration::from_secs(86_400);
-        let ahead = Duration::from_millis(moment.0).saturating_sub(self.steady_at_origin);
+        let ahead = Duration::from_millis(moment.0).saturating_sub(self.corrected_origin());
         self.origin + ahead.min(self.origin.elapsed() + LONGEST)
     }
 
     fn steady(&self) -> Duration {
-        self.steady_at_origin + self.origin.elapsed()
+        self.corrected_origin() + self.origin.elapsed()
     }
+
+    fn corrected_origin(&self) -> Duration {
+        shifted(self.steady_at_origin, self.correction_ms.load(Ordering::Relaxed))
+    }
+}
+
+fn shifted(time: Duration, ms: i64) -> Duration {
+    let span = Duration::from_millis(ms.unsigned_abs());
+    if ms < 0 { time.saturating_sub(span) } else { time + span }
 }
 
 #[cfg(not(test))]
@@ -115,6 +137,7 @@ mod tests {
     async fn a_timer_fires_at_its_moment_whatever_the_skew() {
         for skew in [-HOUR_MS, 0, HOUR_MS] {
             let clock = Clock::start(skew);
+            clock.correct(skew / 100);
             let due = clock.now() + Duration::from_secs(10);
             tokio::time::sleep_until(clock.instant_of(due)).await;
             assert!((due.0..=due.0 + 1).contains(&clock.now().0));

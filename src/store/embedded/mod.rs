@@ -90,7 +90,7 @@ impl Embedded {
 #[async_trait]
 impl Store for Embedded {
     fn clock(&self) -> Clock {
-        self.shared.clock
+        self.shared.clock.clone()
     }
 
     fn health(&self) -> Result<()> {

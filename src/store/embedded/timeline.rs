@@ -37,7 +37,8 @@ impl Timeline {
     pub fn resume(&self) -> Clock {
         let behind_ms = self.reached.0 as i64 - Timestamp::now().unix_ms() as i64;
         let clock = Clock::start(self.skew_ms.max(behind_ms));
-        clock.after_leap(self.recent_leap_ms(clock.now()))
+        let leap_ms = self.recent_leap_ms(clock.now());
+        clock.after_leap(leap_ms)
     }
 
     fn recent_leap_ms(&self, now: Moment) -> i64 {

@@ -87,7 +87,7 @@ pub(in crate::store) async fn import(
             bytes: 0,
             era_span: (settings.history_retention / ERAS).max(Duration::from_secs(86_400)),
             era_began: None,
-            clock: *clock,
+            clock: clock.clone(),
             session,
             master,
         };

@@ -31,6 +31,7 @@ mod rows;
 mod schema;
 mod settlement;
 mod settler;
+mod time;
 mod tls;
 mod upkeep;
 mod url;
@@ -95,7 +96,7 @@ impl Postgres {
         let (outage, (news, unread_news)) = (watch::Sender::new(None), mpsc::unbounded_channel());
         let node = Arc::new(Node {
             links: Links::new(&address, &outage)?,
-            leases: Leases::new(clock),
+            leases: Leases::new(clock.clone()),
             hints: Hints::new(),
             catalog: Default::default(),
             backlogs: Default::default(),
@@ -120,6 +121,7 @@ impl Postgres {
         tasks.spawn(leases::run(node.clone(), told));
         tasks.spawn(poll::run(node.clone()));
         tasks.spawn(hints::run(node.clone()));
+        tasks.spawn(time::follow(node.clone()));
         tasks.spawn(upkeep::retain(node.clone(), settings.into()));
         tasks.spawn(upkeep::reclaim(node.clone()));
         node.poller.next().await?;
@@ -131,7 +133,7 @@ impl Postgres {
 #[async_trait]
 impl Store for Postgres {
     fn clock(&self) -> Clock {
-        self.node.clock
+        self.node.clock.clone()
     }
 
     fn cluster(&self) -> Option<Arc<dyn Cluster>> {

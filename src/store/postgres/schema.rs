@@ -1,6 +1,7 @@
 //! Creates and upgrades the schema, and checks that this node belongs with it.
 
 use super::link::Session;
+use super::time;
 use crate::error::{Error, Result};
 use crate::policy::Clock;
 use crate::store::cipher::{Cipher, Purpose};
@@ -39,7 +40,7 @@ pub(super) async fn prepare(session: &Session, master: &Cipher) -> Result<Clock>
         let cause = "master_key: it is not the key that this database was encrypted with";
         return Err(Error::Startup(cause.into()));
     }
-    let clock = read_clock(session).await?;
+    let clock = time::start_clock(session).await?;
     let now = clock.now().0.cast_signed();
     session.query("SELECT prepare_days($1), begin_era(NULL, $1)", &[&now]).await?;
     Ok(clock)
@@ -67,20 +68,4 @@ async fn migrate(session: &Session) -> Result<()> {
         session.query("INSERT INTO migrations VALUES ($1)", &[&version]).await?;
     }
     Ok(())
-}
-
-/// The cluster's steady time, as the database tells it.
-pub(super) const STEADY_TIME: &str = "SELECT (clock_ms() + skew_ms)::bigint FROM installation";
-
-/// Corrects the local clock by as little as brings it within the database's answer.
-async fn read_clock(session: &Session) -> Result<Clock> {
-    let local = Clock::start(0);
-    let (mut least, mut most) = (i64::MIN, i64::MAX);
-    for _ in 0..4 {
-        let before = local.now().0.cast_signed();
-        let told: i64 = session.one(STEADY_TIME, &[]).await?.get(0);
-        least = least.max(told - local.now().0.cast_signed() - 1);
-        most = most.min(told - before + 1);
-    }
-    Ok(Clock::start(least.max(most.min(0))))
 }

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::Node;
 use super::rows::{Id, unsigned};
-use super::schema::STEADY_TIME;
+use super::{Node, time};
 use crate::error::Result;
 use crate::settings::Settings;
 
@@ -18,8 +17,6 @@ pub(super) const ERAS: u32 = 8;
 const SMALLEST_ERA_BYTES: u64 = 1 << 20;
 const HELD_UP_PAUSE: Duration = Duration::from_secs(5);
 const RARELY: Duration = Duration::from_secs(60);
-/// A difference between this node's clock and the database's that only a step explains.
-const CLOCK_STEP_MS: i64 = 1000;
 
 const ERA_SIZES: &str = "
     SELECT number, began, ended, closing,
@@ -140,7 +137,7 @@ async fn drop_era(node: &Node, era: i32) -> Result<bool> {
 async fn tidy(node: &Node) -> Result<()> {
     let link = &node.links.upkeep;
     link.query("SELECT prepare_days($1)", &[&node.now()]).await?;
-    note_clock_step(node).await?;
+    time::note_step(node).await?;
     for statement in LITTER {
         link.query(statement, &[]).await?;
     }
@@ -150,17 +147,6 @@ async fn tidy(node: &Node) -> Result<()> {
         next = rows.first().map(|row| (row.get::<_, i32>(0), row.get(1)));
     }
     link.query("SELECT drop_days($1)", &[&node.now()]).await.map(drop)
-}
-
-/// Keeps nodes that start after a step of the database's clock in time with those that are running.
-async fn note_clock_step(node: &Node) -> Result<()> {
-    let (link, before) = (&node.links.upkeep, node.now());
-    let told: i64 = link.one(STEADY_TIME, &[]).await?.get(0);
-    let step = told.clamp(before, node.now()) - told;
-    if step.abs() > CLOCK_STEP_MS {
-        link.query("UPDATE installation SET skew_ms = skew_ms + $1", &[&step]).await?;
-    }
-    Ok(())
 }
 
 /// Deletes the rows of purged queues and erased workspaces, for a round at most.

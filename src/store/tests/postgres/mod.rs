@@ -64,3 +64,13 @@ async fn an_installation_moves_to_postgres_and_back() {
         assert_eq!(view(&rig, &space, id).await, before);
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_clock_that_drifts_either_way_is_brought_back() {
+    let Some(rig) = Rig::open(|| Box::pin(place()), |_| {}).await else { return };
+    let clock = rig.store.clock();
+    for drift_ms in [500, -500] {
+        clock.correct(drift_ms - clock.skew_ms());
+        until("it has moved back", async || clock.skew_ms().abs() < 497).await;
+    }
+}
