@@ -40,7 +40,8 @@ macro_rules! suite {
                 the_parked_expire_unless_their_turn_is_coming};
             contract::lists::{events_page_by_type_time_and_direction, a_page_ends_at_its_weight,
                 attempts_page_newest_first, pending_pages_next_first, dead_letters_page_together,
-                pending_misses_none_that_fails_between_pages, a_foreign_cursor_is_refused};
+                pending_misses_none_that_fails_between_pages, a_foreign_cursor_is_refused,
+                a_scheduled_delivery_hides_no_older_one};
             contract::repairs::{a_delivery_tells_its_state, a_replay_starts_afresh_at_the_tail,
                 letters_are_chosen_by_time_and_limit, a_resend_leaves_the_pending_alone};
             contract::backups::{one_taken_under_load_is_consistent, a_bad_restore_changes_nothing,

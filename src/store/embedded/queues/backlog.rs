@@ -114,7 +114,7 @@ impl Backlog {
         let mut oldest = now;
         for (order, lane) in self.lanes.in_use() {
             if matches!(order, Order::Ready | Order::Timed | Order::Waiting) {
-                oldest = oldest.min(lane.first_since(LaneId(self.id, order), rows)?.unwrap_or(now));
+                oldest = oldest.min(lane.oldest(LaneId(self.id, order), rows, now)?);
             }
         }
         let len = |order: Order| self.lanes[order].len();

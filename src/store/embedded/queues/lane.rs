@@ -11,6 +11,9 @@ use crate::policy::Moment;
 use crate::store::Direction;
 use crate::store::embedded::fault::{Fallible, Fault};
 
+/// The most deliveries that are not yet due which a look for the oldest passes over.
+const SCHEDULED_TO_PASS: usize = 1000;
+
 #[derive(Debug, Clone, Copy)]
 enum Edit {
     /// Nothing lies beneath it, so removing it leaves no trace.
@@ -35,8 +38,8 @@ pub(super) struct Lane {
     len: u64,
     /// The last key in sled, so that reads beyond it need no disk.
     stored_last: Option<Key>,
-    /// The first entry's key and `since`, from when they are read until that entry changes.
-    head: Option<(Key, Moment)>,
+    /// The last key that [`Self::oldest`] looked at and what it found, until an entry up to there changes.
+    oldest: Option<(Key, Moment)>,
 }
 
 /// A lane's edits on their way into sled.
@@ -50,7 +53,7 @@ pub struct Merged {
 
 impl Lane {
     pub const EMPTY: Self =
-        Self { recent: BTreeMap::new(), frozen: None, len: 0, stored_last: None, head: None };
+        Self { recent: BTreeMap::new(), frozen: None, len: 0, stored_last: None, oldest: None };
 
     pub fn len(&self) -> u64 {
         self.len
@@ -68,7 +71,7 @@ impl Lane {
 
     /// The key must not be in the lane.
     pub fn insert(&mut self, key: Key, entry: Entry) {
-        self.head.take_if(|(first, _)| key < *first);
+        self.oldest.take_if(|(last, _)| key <= *last);
         self.recent
             .entry(key)
             .and_modify(|edit| *edit = Edit::Replaced(entry))
@@ -78,7 +81,7 @@ impl Lane {
 
     /// The key must be in the lane.
     pub fn remove(&mut self, key: Key) {
-        self.head.take_if(|(first, _)| key == *first);
+        self.oldest.take_if(|(last, _)| key <= *last);
         match self.recent.entry(key) {
             btree_map::Entry::Occupied(edit) if matches!(edit.get(), Edit::Added(_)) => {
                 edit.remove();
@@ -88,13 +91,23 @@ impl Lane {
         self.len = self.len.saturating_sub(1);
     }
 
-    /// When the first entry first fell due. It is remembered, since reading it costs a whole row.
-    pub fn first_since(&mut self, id: LaneId, rows: &Rows) -> Fallible<Option<Moment>> {
-        if self.head.is_none() {
-            let first = self.read(id, Some(rows), FIRST, LAST).next().transpose()?;
-            self.head = first.map(|Entry { ticket, .. }| (id.1.key(&ticket), ticket.since));
+    /// The earliest `since` up to the first entry that has fallen due by `now`. It is remembered,
+    /// since reading even one entry costs a whole row.
+    pub fn oldest(&mut self, id: LaneId, rows: &Rows, now: Moment) -> Fallible<Moment> {
+        if let Some((_, oldest)) = self.oldest {
+            return Ok(oldest);
         }
-        Ok(self.head.map(|(_, since)| since))
+        let (mut last, mut oldest) = (LAST, Moment(u64::MAX));
+        for (passed, entry) in self.read(id, Some(rows), FIRST, LAST).enumerate() {
+            let ticket = entry?.ticket;
+            oldest = oldest.min(ticket.since);
+            if oldest <= now || passed == SCHEDULED_TO_PASS {
+                last = id.1.key(&ticket);
+                break;
+            }
+        }
+        self.oldest = Some((last, oldest));
+        Ok(oldest)
     }
 
     /// Whether reading on from `from` may need sled.
@@ -302,7 +315,8 @@ mod tests {
                 let read = lane.read(id, Some(&rows), (1, from), (1, to)).map(|entry| entry.unwrap().ticket);
                 prop_assert!(read.eq(expected), "at step {step}");
                 prop_assert_eq!(lane.len(), model.len() as u64);
-                prop_assert_eq!(lane.first_since(id, &rows).unwrap(), model.values().next().map(|it| it.since));
+                let never = Moment(u64::MAX);
+                prop_assert_eq!(lane.oldest(id, &rows, never).unwrap(), model.values().next().map_or(never, |it| it.since));
             }
             prop_assert!(rows.each(|_, _| Ok(())).is_ok());
         }

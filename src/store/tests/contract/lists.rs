@@ -104,6 +104,14 @@ pub async fn pending_misses_none_that_fails_between_pages(rig: Rig) {
     }
 }
 
+pub async fn a_scheduled_delivery_hides_no_older_one(rig: Rig) {
+    let (space, id) = rig.simple(true).await;
+    rig.publish(&space, &[id], [delayed(HOUR)]).await;
+    assert_eq!(rig.tally(id).await.oldest_pending_ms, 0);
+    rig.publish(&space, &[id], drafts(1)).await;
+    until("the parked one has waited", async || rig.tally(id).await.oldest_pending_ms >= 20).await;
+}
+
 pub async fn dead_letters_page_together(rig: Rig) {
     let (space, first) = rig.simple(false).await;
     let both = [first, rig.subscribe(&space, false).await];
