@@ -80,7 +80,6 @@ impl Clock {
     }
 
     /// The moment at which the wall clock will read `unix_ms`.
-    #[cfg(any(feature = "postgres", test))]
     pub fn moment_of(&self, unix_ms: u64) -> Moment {
         Moment(unix_ms.saturating_add_signed(self.skew_ms()))
     }

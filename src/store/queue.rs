@@ -25,7 +25,7 @@ pub(crate) trait Queue: Send + Sync {
     /// Gives back deliveries that were taken and not attempted.
     fn release(&self, tickets: Vec<Ticket>);
 
-    /// The [`Signal`] is raised when this comes to be `Held` again, or `Over`.
+    /// The [`Signal`] is raised when this comes to be `Held` again, or ends.
     fn tenure(&self) -> Tenure {
         Tenure::Held
     }
@@ -40,6 +40,8 @@ pub(crate) enum Tenure {
     InDoubt,
     /// Never again through this queue. The next owner starts once it has been dropped.
     Over,
+    /// As `Over`, but another node has taken over already.
+    Lost,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -38,6 +38,37 @@ fn a_node_frozen_past_its_lease_loses_nothing_and_joins_again() {
 }
 
 #[test]
+fn a_thawed_node_does_not_announce_a_circuit_that_is_no_longer_its_own() {
+    let Some(database) = database() else { return };
+    let (mut nodes, receiver) = (start_nodes::<2>(&database), Receiver::always(500));
+    let circuit = json!({ "failures": 5, "cooldown_ms": 600_000, "max_cooldown_ms": 600_000 });
+    let retry = json!({ "initial_ms": 1, "max_ms": 1, "max_retries": 1000 });
+    nodes[0].webhook(&receiver, json!({ "circuit": circuit, "retry": retry }));
+    nodes[0].publish_many(5);
+    let owner = sender(&receiver.wait_for(1)[0]);
+    let told = "events?type=hookloft.circuit.*";
+    nodes[owner].wait_for_list(told, 1);
+    nodes[owner].process().signal("STOP");
+    nodes[1 - owner].wait_for_list(told, 2);
+    nodes[owner].process().signal("CONT");
+    wait_for_balance(&database, 2);
+
+    // The shard may have moved again, which closes the circuit and opens it in that order.
+    nodes.iter().for_each(|node| drop(node.wait_for("stats", json!({ "open_circuits": 1 }))));
+    settle();
+    poll(|| match turns_of(&nodes[owner].list(told)).as_str() {
+        "oo" | "ooco" => Ok(()),
+        turns => Err(turns.into()),
+    });
+}
+
+/// The first letter of each turn of a circuit, oldest first.
+fn turns_of(events: &[Value]) -> String {
+    let names = column(events, "/type");
+    names.iter().rev().map(|name| if name.ends_with("opened") { 'o' } else { 'c' }).collect()
+}
+
+#[test]
 fn a_thawed_node_starts_nothing_from_its_window_and_records_nothing() {
     let Some(database) = database() else { return };
     let mut nodes = start_nodes::<2>(&database);

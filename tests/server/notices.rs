@@ -17,3 +17,38 @@ fn deliveries_behind_a_busy_key_die_at_pending_ttl_and_are_announced() {
         .assert_has(json!({ "count": 2, "last_event_id": ids[2], "last_error": "expired" }));
     assert_eq!(receiver.count(), 0);
 }
+
+#[test]
+fn deaths_reach_subscribers_a_minute_apart_across_restarts() {
+    let (mut server, failing) = (Server::start(), Receiver::always(500));
+    let alerts = server.consumer("pull", json!({ "types": ["hookloft.*"] }));
+    let subscription = server.webhook(&failing, no_retries());
+    server.publish_many(1);
+    let first = server.wait_for_list("events?type=hookloft.*", 1).remove(0);
+    server.publish_many(1);
+    subscription.wait_for_health(json!({ "dead": 2 }));
+    server.restart();
+    server.publish_many(1);
+
+    let waiting = server.wait_for_list(&alerts.at("pending"), 3);
+    for (minutes, delivery) in (0..).zip(&waiting) {
+        let after = delivery.time("next_attempt_at").duration_since(first.time("time"));
+        assert!(after.as_secs() >= 55 * minutes, "{waiting:?}");
+    }
+}
+
+#[test]
+fn a_stop_announces_that_it_closes_an_open_circuit() {
+    let (mut server, (receiver, well)) = (Server::start(), Receiver::failing(500));
+    let circuit = json!({ "failures": 5, "cooldown_ms": HOUR_MS, "max_cooldown_ms": HOUR_MS });
+    let options = merged(retrying(HOUR_MS, 5), json!({ "circuit": circuit }));
+    let subscription = server.webhook(&receiver, options);
+    server.publish_many(5);
+    subscription.wait_for_health(json!({ "circuit": "open" }));
+    well.set(true);
+    server.restart();
+
+    let told = server.list("events?type=hookloft.*");
+    assert_eq!(column(&told, "/type"), ["hookloft.circuit.closed", "hookloft.circuit.opened"]);
+    told[0]["data"].assert_has(json!({ "subscription_id": subscription.id, "reason": "restart" }));
+}

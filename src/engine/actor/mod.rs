@@ -4,6 +4,7 @@
 //! One future, polled by the actor's context, drives all of that with one timer. Messages only
 //! change the state that it acts on.
 
+mod cadence;
 mod finish;
 mod messages;
 mod notices;
@@ -67,8 +68,8 @@ pub(crate) struct SubscriptionActor {
     notices: Option<Box<Notices>>,
     /// No attempt starts before this, after one could not be sent.
     held_until: Moment,
+    began: Moment,
     stop_by: Option<Moment>,
-
     alarm: Alarm,
     lifeline: Lifeline,
 }
@@ -100,8 +101,8 @@ impl SubscriptionActor {
             outcomes: Vec::new(),
             notices: None,
             held_until: Moment(0),
+            began: engine.clock.now(),
             stop_by: None,
-
             alarm: Alarm::default(),
             lifeline,
             engine,
@@ -142,7 +143,9 @@ impl SubscriptionActor {
             self.window.go_on_expiring(self.engine.clock.now());
             self.reload();
         }
-        if self.stop_by.is_none() && self.window.queue.tenure() == Tenure::Over {
+        if self.stop_by.is_none()
+            && matches!(self.window.queue.tenure(), Tenure::Over | Tenure::Lost)
+        {
             self.stop_within(self.engine.settings.shutdown_grace);
         }
         while let Poll::Ready(Some((flight, verdict))) = self.flights.poll_next_unpin(task) {

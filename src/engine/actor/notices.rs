@@ -1,6 +1,7 @@
 //! The engine events and log lines that tell of a subscription's trouble, without flooding.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 use std::task::Context;
 use std::time::Duration;
 
@@ -10,10 +11,11 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::SubscriptionActor;
-use crate::model::{Draft, EventId, Failure};
+use super::cadence::{Cadence, QUIET};
+use crate::model::{Draft, EventId, Failure, Timestamp};
 use crate::policy::{Moment, Transition};
+use crate::store::Tenure;
 
-const QUIET: Duration = Duration::from_secs(60);
 /// How long a stop waits for a store that does not take the last notices.
 const LAST_NOTICES: Duration = Duration::from_secs(2);
 /// How many of the circuit's moves wait for the store.
@@ -27,6 +29,7 @@ pub(super) struct Notices {
     /// How many have died untold, and the last of them.
     deaths: Option<(u64, EventId, Failure)>,
     deaths_quiet_until: Moment,
+    cadence: Option<Rc<Cadence>>,
     transitions: VecDeque<Transition>,
     /// A closing is told only if its opening was.
     told_open: bool,
@@ -75,13 +78,19 @@ impl SubscriptionActor {
         self.notices().deaths_quiet_until = now;
         let under_way = self.notices().sending.take();
         let rest = std::iter::from_fn(|| self.next_notice(now));
-        let notices: Vec<_> = under_way.into_iter().chain(rest).collect();
+        let mut notices: Vec<_> = under_way.into_iter().chain(rest).collect();
+        // The next actor's circuit starts closed. If that one is running, its own word must stand.
+        if self.notices().told_open && self.window.queue.tenure() != Tenure::Lost {
+            let data = json!({ "subscription_id": self.config.id, "reason": "restart" });
+            notices.push(self.announce(Draft::of_engine("circuit.closed", &data), None));
+        }
         if notices.is_empty() || self.tenant.is_erased() {
             return;
         }
-        let living = self.lifeline.living.clone();
+        // The queue keeps the next owner from starting until these are in the history.
+        let held = (self.lifeline.living.clone(), self.window.queue.clone());
         actix::spawn(timeout(LAST_NOTICES, async move {
-            let _living = living;
+            let _held = held;
             for notice in notices {
                 notice.await;
             }
@@ -89,9 +98,24 @@ impl SubscriptionActor {
     }
 
     fn next_notice(&mut self, now: Moment) -> Option<Notice> {
-        let draft = self.tell_of_circuit(now).or_else(|| self.tell_of_deaths(now))?;
+        if let Some(draft) = self.tell_of_circuit(now) {
+            return Some(self.announce(draft, None));
+        }
+        let draft = self.tell_of_deaths(now)?;
+        let began = Timestamp::from_unix_ms(self.engine.clock.unix_ms_of(self.began));
+        let first = Cadence::new(&self.config, began);
+        let cadence = self.notices().cadence.get_or_insert_with(|| first.into()).clone();
+        Some(self.announce(draft, Some(cadence)))
+    }
+
+    fn announce(&self, mut draft: Draft, cadence: Option<Rc<Cadence>>) -> Notice {
         let (engine, tenant) = (self.engine.clone(), self.tenant.clone());
-        Some(async move { engine.announce(&tenant, draft).await }.boxed_local())
+        Box::pin(async move {
+            if let Some(cadence) = cadence {
+                cadence.schedule(&engine, &tenant, &mut draft).await;
+            }
+            engine.announce(&tenant, draft).await
+        })
     }
 
     fn tell_of_circuit(&mut self, now: Moment) -> Option<Draft> {
