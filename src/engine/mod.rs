@@ -2,6 +2,7 @@
 
 mod actor;
 mod budget;
+mod calls;
 mod catalog;
 mod cluster;
 mod edit;

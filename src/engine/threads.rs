@@ -177,7 +177,6 @@ async fn assemble(settings: Settings) -> Result<(Arc<Engine>, Context<Supervisor
         network,
         metrics,
         runtime: Handle::current(),
-
         supervisor: supervisor.address(),
         founding: tokio::sync::Mutex::default(),
         handler_threads: Mutex::default(),

@@ -29,7 +29,7 @@ use crate::error::Result;
 use crate::metrics::Metrics;
 use crate::model::{
     Attempt, DeadLetter, DeliveryId, DeliveryStatus, Draft, Event, EventId, Page, Paging, Pattern,
-    Period, Published, Stats, SubscriptionId, WorkspaceInfo, WorkspaceNo,
+    Period, Published, Stats, SubscriptionId, Timestamp, WorkspaceInfo, WorkspaceNo,
 };
 use crate::policy::{Clock, Moment};
 use crate::settings::Settings;
@@ -178,6 +178,13 @@ pub(crate) type Watcher = Box<dyn Fn(Vec<Change>) + Send + Sync>;
 pub(crate) struct Routed {
     pub draft: Draft,
     pub recipients: Vec<SubscriptionId>,
+}
+
+/// When a draft that is published at `time`, which is `now`, falls due, if that is later.
+fn delayed_until(draft: &Draft, time: Timestamp, now: Moment) -> Option<Moment> {
+    let at = draft.deliver_at.filter(|at| *at > time)?;
+    // Both clocks are rounded down, and a delayed event must not come early.
+    Some(Moment(now.0 + (at.unix_ms() - time.unix_ms()) + 1))
 }
 
 /// Which events of the history to list.

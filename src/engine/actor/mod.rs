@@ -86,10 +86,7 @@ impl SubscriptionActor {
         Self {
             window: Window::new(queue, engine.budgets.bytes.share()),
             circuit: Circuit::default(),
-            pace: config
-                .rate_limit
-                .and_then(|limit| Pace::new(limit, Instant::now()))
-                .map(Box::new),
+            pace: pace_of(&config),
             thrift: Thrift::default(),
             standing: Standing::Doubtful,
             place: turnstile::Place::default(),
@@ -174,8 +171,7 @@ impl SubscriptionActor {
             self.sender = None;
         }
         if config.rate_limit != self.pace.as_deref().map(Pace::limit) {
-            self.pace =
-                config.rate_limit.and_then(|limit| Pace::new(limit, Instant::now())).map(Box::new);
+            self.pace = pace_of(&config);
         }
         if config.circuit_resets != self.config.circuit_resets || config.circuit.is_none() {
             self.close_circuit();
@@ -221,6 +217,10 @@ impl SubscriptionActor {
     fn wake_at(&mut self, moment: Moment) {
         self.alarm.ask(self.engine.clock.instant_of(moment));
     }
+}
+
+fn pace_of(config: &Subscription) -> Option<Box<Pace>> {
+    Pace::new(config.rate_limit?, Instant::now()).map(Box::new)
 }
 
 /// The actor's one timer.

@@ -6,12 +6,12 @@ mod file;
 mod item;
 
 use std::fs::File;
+use std::future::ready;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::future::{Either, select};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use serde::Serialize;
@@ -45,28 +45,12 @@ pub struct BackupSummary {
     pub dead: u64,
 }
 
-/// The bytes of a backup of `store`. A failure ends them with an error; dropping them ends the export.
+/// The bytes of a backup of `store`. An error among them is final; dropping them ends the export.
 pub(crate) fn stream(store: Arc<dyn Store>) -> BoxStream<'static, Result<Bytes>> {
-    let (sender, receiver) = mpsc::channel(2);
-    let export = Box::pin(async move { store.export(Export::new(sender)).await });
-    let next = |(mut receiver, mut export): (mpsc::Receiver<Bytes>, Option<_>)| async move {
-        if let Some(running) = export.take() {
-            let first = match select(running, Box::pin(receiver.recv())).await {
-                Either::Left((result, _)) => Err(result),
-                Either::Right(block_and_export) => Ok(block_and_export),
-            };
-            let result: Result<()> = match first {
-                Ok((Some(block), running)) => return Some((Ok(block), (receiver, Some(running)))),
-                Ok((None, running)) => running.await,
-                Err(result) => result,
-            };
-            if let Err(error) = result {
-                return Some((Err(error), (mpsc::channel(1).1, None)));
-            }
-        }
-        Some((Ok(receiver.recv().await?), (receiver, None)))
-    };
-    stream::unfold((receiver, Some(export)), next).boxed()
+    let (sender, mut receiver) = mpsc::channel(2);
+    let blocks = stream::poll_fn(move |task| receiver.poll_recv(task)).map(Ok);
+    let export = async move { store.export(Export::new(sender)).await.err().map(Err) };
+    stream::select(blocks, stream::once(export).filter_map(ready)).boxed()
 }
 
 /// A backup on its way into a file that only its owner can read. Dropped, it leaves nothing.

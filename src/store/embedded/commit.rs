@@ -15,7 +15,7 @@ use super::{Indexes, Shared};
 use crate::error::{Error, Result};
 use crate::model::{Event, EventId, Published, Timestamp, WorkspaceInfo};
 use crate::policy::Moment;
-use crate::store::{Change, Routed};
+use crate::store::{Change, Routed, delayed_until};
 
 enum Answer {
     Published(Reply<Vec<Published>>, Vec<Published>),
@@ -161,18 +161,14 @@ impl<'a> Commit<'a> {
         {
             let Sealed { routed: Routed { draft, recipients }, sealed, idempotency, ordering } =
                 event;
-            let delay = draft
-                .deliver_at
-                .map(|at| at.unix_ms().saturating_sub(self.time.unix_ms()))
-                .unwrap_or(0);
+            let later = delayed_until(&draft, self.time, self.now);
             let takers = recipients.len();
             let record = EventRecord {
                 workspace: workspace.number,
                 id: Id(published.event_id.0),
                 unix_ms: self.time.unix_ms(),
-                // Both clocks are rounded down, and a delayed event must not come early.
-                due: Moment(self.now.0 + delay + u64::from(delay > 0)),
-                delayed: delay > 0,
+                due: later.unwrap_or(self.now),
+                delayed: later.is_some(),
                 ordering,
                 idempotency,
                 recipients: recipients.into_iter().map(|id| Id(id.0)).collect(),
@@ -181,7 +177,7 @@ impl<'a> Commit<'a> {
             };
             left -= 1;
             let position = self.stage(Record::Event(record), left > 0);
-            if takers > 0 && delay == 0 {
+            if takers > 0 && later.is_none() {
                 self.events.push((
                     position,
                     Event::new(published.event_id, self.time, workspace.clone(), draft),
@@ -251,16 +247,6 @@ impl Answer {
                 let count = counts.get(record).copied().ok_or(super::fault::Fault::Unloaded.into());
                 drop(reply.send(result.and(count)));
             }
-        }
-    }
-}
-
-impl Request {
-    pub fn refuse(self, error: Error) {
-        match self {
-            Self::Publish { reply, .. } => drop(reply.send(Err(error))),
-            Self::Change { reply, .. } | Self::Flush(reply) => drop(reply.send(Err(error))),
-            Self::Repair { reply, .. } => drop(reply.send(Err(error))),
         }
     }
 }

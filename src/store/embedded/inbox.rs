@@ -43,6 +43,16 @@ pub(super) enum Request {
     Flush(Reply<()>),
 }
 
+impl Request {
+    pub fn refuse(self, error: Error) {
+        match self {
+            Self::Publish { reply, .. } => drop(reply.send(Err(error))),
+            Self::Change { reply, .. } | Self::Flush(reply) => drop(reply.send(Err(error))),
+            Self::Repair { reply, .. } => drop(reply.send(Err(error))),
+        }
+    }
+}
+
 /// An event with all that its publisher's thread could work out for the writer.
 pub(super) struct Sealed {
     pub routed: Routed,
@@ -87,6 +97,20 @@ impl Inbox {
         request: impl FnOnce(Reply<T>) -> Request,
     ) -> Result<T> {
         self.submit(bytes, request)?.await.map_err(|_| writer_stopped())?
+    }
+
+    /// Returns how many of the deliveries `action` applied to.
+    pub async fn repair(
+        &self,
+        subscription: SubscriptionId,
+        action: Action,
+        events: Vec<EventRef>,
+    ) -> Result<u64> {
+        if events.is_empty() {
+            return Ok(0);
+        }
+        let bytes = size_of_val(&events[..]);
+        self.ask(bytes, |reply| Request::Repair { subscription, action, events, reply }).await
     }
 
     fn submit<T>(

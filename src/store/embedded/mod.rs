@@ -47,7 +47,7 @@ use self::inbox::{Request, Sealed};
 pub(super) use self::keyring::StoppedStore;
 use self::lifecycle::Threads;
 use self::queues::Backlog;
-use self::record::{Action, EventRef, Record, StoredDocument};
+use self::record::{Record, StoredDocument};
 use self::recovery::Documents;
 use self::shared::{Indexes, Shared};
 use super::{AttemptsOf, Change, Document, Queue, Repair, Routed, Search, Signal, Store, Watcher};
@@ -68,23 +68,6 @@ pub(super) struct Embedded {
     publishing: Semaphore,
     next_workspace: Arc<Mutex<WorkspaceNo>>,
     threads: Mutex<Option<Threads>>,
-}
-
-impl Embedded {
-    /// Returns how many of the deliveries `action` applied to.
-    async fn write_repair(
-        &self,
-        subscription: SubscriptionId,
-        action: Action,
-        events: Vec<EventRef>,
-    ) -> Result<u64> {
-        if events.is_empty() {
-            return Ok(0);
-        }
-        let bytes = size_of_val(&events[..]);
-        let request = |reply| Request::Repair { subscription, action, events, reply };
-        self.shared.inbox.ask(bytes, request).await
-    }
 }
 
 #[async_trait]
@@ -258,7 +241,7 @@ impl Store for Embedded {
             shared.plan_repair(indexes, workspace, subscription, repair)
         });
         let (action, events) = plan.await?;
-        self.write_repair(subscription, action, events).await
+        self.shared.inbox.repair(subscription, action, events).await
     }
 
     async fn expire_parked(
@@ -267,7 +250,7 @@ impl Store for Embedded {
         due_by: Moment,
         paging: Paging,
     ) -> Result<Page<EventId>> {
-        self.expire_page(subscription, due_by, paging).await
+        self.shared.expire_parked(subscription, due_by, paging).await
     }
 
     async fn totals(&self, workspaces: Vec<WorkspaceNo>) -> Result<Stats> {

@@ -1,6 +1,7 @@
 //! Expiring deliveries that wait behind their ordering key, where no actor can take them.
 
 use std::collections::hash_map::Entry::{Occupied, Vacant};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -9,7 +10,7 @@ use super::past::event_record;
 use super::queues::entry::{Entry, FIRST, Key, LAST, Order, Stage};
 use super::queues::{Backlog, Rows};
 use super::record::{Action, EventRef};
-use super::{Embedded, Indexes, Shared};
+use super::{Indexes, Shared};
 use crate::error::{Error, Result};
 use crate::model::{Cursor, ENGINE_PREFIX, EventId, Page, Paging, SubscriptionId, Timestamp};
 use crate::policy::Moment;
@@ -17,9 +18,9 @@ use crate::policy::Moment;
 /// The most entries that a page passes over, while it keeps the writer from the backlog.
 const ENTRIES_A_PAGE: usize = 10_000;
 
-impl Embedded {
-    pub(super) async fn expire_page(
-        &self,
+impl Shared {
+    pub async fn expire_parked(
+        self: &Arc<Self>,
         subscription: SubscriptionId,
         due_by: Moment,
         paging: Paging,
@@ -36,10 +37,10 @@ impl Embedded {
             }
             Ok((late, ids))
         };
-        let (late, mut ids) = self.shared.read(plan).await?;
+        let (late, mut ids) = self.read(plan).await?;
         let action = Action::Expire { due_by, unix_ms: Timestamp::now().unix_ms() };
         // One whose turn has come meanwhile is left to its actor.
-        ids.truncate(self.write_repair(subscription, action, late.data).await? as usize);
+        ids.truncate(self.inbox.repair(subscription, action, late.data).await? as usize);
         Ok(Page { data: ids, next_cursor: late.next_cursor })
     }
 }

@@ -104,7 +104,10 @@ impl Recovery<'_> {
                 }
             });
         }
-        self.state.lock().has_gaps |= has_gaps;
+        if has_gaps {
+            self.metrics.observe_damage();
+            self.state.lock().has_gaps = true;
+        }
         self.replay(&indexes, &mut documents, durable_end)?;
 
         let mut state = self.state.lock();

@@ -37,16 +37,14 @@ impl FrameFile {
         self.file.write_all(&self.frame)
     }
 
-    /// Makes the file durable, and returns its size.
-    pub fn finish(self) -> io::Result<u64> {
-        let file = self.file.into_inner()?;
-        file.sync_all()?;
-        Ok(file.metadata()?.len())
+    /// Makes the file durable.
+    pub fn finish(self) -> io::Result<()> {
+        self.file.into_inner()?.sync_all()
     }
 }
 
-/// Copies the rows as a checkpoint at `position` left them, and returns the copy's size.
-pub(super) fn write(folder: &Folder, rows: &Rows, position: Position) -> Fallible<u64> {
+/// Copies the rows as a checkpoint at `position` left them.
+pub(super) fn write(folder: &Folder, rows: &Rows, position: Position) -> Fallible<()> {
     let draft = tempfile::TempPath::try_from_path(folder.scratch())?;
     let mut file = FrameFile::create(&draft)?;
     rows.each(|key, value| {
@@ -56,10 +54,9 @@ pub(super) fn write(folder: &Folder, rows: &Rows, position: Position) -> Fallibl
     if let Some(meta) = rows.get(RowKey::Meta)? {
         file.push(position, &(Bytes::new(&RowKey::Meta.bytes()), Bytes::new(&meta)))?;
     }
-    let size = file.finish()?;
+    file.finish()?;
     fs::rename(&draft, folder.snapshot())?;
-    sync_folder(folder.root())?;
-    Ok(size)
+    Ok(sync_folder(folder.root())?)
 }
 
 /// The position of the snapshot, or 0 if there is none or its start is damaged.

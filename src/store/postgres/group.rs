@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::model::{EventId, Published, Timestamp};
 use crate::policy::Moment;
 use crate::store::cipher::Cipher;
-use crate::store::{IDEMPOTENCY_WINDOW, Routed, Ticket};
+use crate::store::{IDEMPOTENCY_WINDOW, Routed, Ticket, delayed_until};
 
 const PUBLISH: &str = "SELECT * FROM publish($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, \
     $13, $14, $15, $16, $17, $18, $19, $20, $21)";
@@ -126,8 +126,7 @@ impl<'a> Group<'a> {
         *revision = request.revision.0.min(*revision);
         *published += i32::from(!draft.event_type.is_engine());
 
-        let delay =
-            draft.deliver_at.map_or(0, |at| at.unix_ms().saturating_sub(self.time.unix_ms()));
+        let later = delayed_until(draft, self.time, self.now);
         let events = &mut self.events;
         events.ids.push(Id(id.0));
         events.workspaces.push(workspace);
@@ -135,9 +134,8 @@ impl<'a> Group<'a> {
         events.sealed.push(&event.sealed);
         events.weights.push(draft.weight() as i32);
         events.keys.push(event.ordering.cast_signed());
-        // Both clocks are rounded down, and a delayed event must not come early.
-        events.dues.push((self.now.0 + delay + u64::from(delay > 0)).cast_signed());
-        events.timed.push(delay > 0);
+        events.dues.push(later.unwrap_or(self.now).0.cast_signed());
+        events.timed.push(later.is_some());
         for queue in event.routed.recipients.iter().filter_map(|id| node.catalog.queue(*id).ok()) {
             let (_, picks) = self.queues.entry(queue.number).or_insert((queue, Vec::new()));
             picks.push(events.ids.len() as i32);
