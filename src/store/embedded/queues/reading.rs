@@ -160,3 +160,24 @@ impl Backlog {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::SubscriptionId;
+    use crate::store::embedded::queues::entry::{Entry, Stage};
+
+    #[test]
+    fn a_record_that_is_replayed_lets_go_of_no_later_attempt() {
+        let mut backlog = Backlog::new(SubscriptionId(1));
+        let ticket = Ticket { event: 5, ..Ticket::default() };
+        let want = Want { pick: Pick::Oldest, count: 1, bytes: 1, due_by: Moment(0) };
+        let mut taken_after = |record: Position| {
+            backlog.reset();
+            backlog.add(Entry { ticket, stage: Stage::Open });
+            backlog.reading.settled(record, [ticket.event].into_iter());
+            backlog.take(None, &want).unwrap().0.len()
+        };
+        assert_eq!([10, 20, 10, 20, 30].map(&mut taken_after), [1, 1, 0, 0, 1]);
+    }
+}

@@ -145,6 +145,23 @@ async fn any_missing_or_damaged_file_of_an_index_is_rebuilt() {
 }
 
 #[tokio::test]
+async fn a_rebuild_expires_the_same_parked_deliveries() {
+    let mut rig = rig(|_| {}).await;
+    let (space, id) = rig.simple(true).await;
+    let events = rig.publish(&space, &[id], [delayed(HOUR), draft(1)]).await;
+    let due_by = rig.store.clock().now() + MINUTE;
+    assert_eq!(all(9, |page| rig.store.expire_parked(id, due_by, page)).await, events[1..]);
+    let letters = async |rig: &Rig| {
+        let dead = all(9, |page| rig.store.dead(&space, vec![id], page)).await;
+        Vec::from_iter(dead.iter().map(|letter| (letter.event.id(), letter.dead_at)))
+    };
+    let before = letters(&rig).await;
+    rig.lose_indexes().await;
+    rig.reopen().await;
+    assert_eq!((letters(&rig).await, rig.tally(id).await.pending), (before, 1));
+}
+
+#[tokio::test]
 async fn a_newer_format_is_refused_untouched() {
     let rig = rig(|_| {}).await;
     rig.workspace().await;
