@@ -45,7 +45,7 @@ fn all_the_overdue_deliveries_of_an_ordering_key_die_in_one_round() {
 }
 
 #[test]
-fn deliveries_that_waited_too_long_behind_their_key_die_untried_when_their_turn_comes() {
+fn deliveries_that_wait_too_long_behind_their_key_die_untried_and_its_first_goes_on() {
     let (server, receiver) = (Server::with("pending_ttl", "2s"), Receiver::ok());
     server.webhook(&receiver, json!({ "ordered": true }));
     let behind = json!({ "type": "a", "data": "behind" });
@@ -53,7 +53,7 @@ fn deliveries_that_waited_too_long_behind_their_key_die_untried_when_their_turn_
     let ids = server.publish_all([head, behind.clone(), behind]);
 
     assert_eq!(sorted(event_ids(&server.wait_for_list("dead", 2))), ids[1..]);
-    assert_eq!(receiver.ids(), ids[..1]);
+    assert_eq!(receiver.wait_for_exactly(1)[0].id(), ids[0]);
 }
 
 #[test]
