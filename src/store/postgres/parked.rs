@@ -11,7 +11,7 @@ use crate::model::{
 use crate::policy::Moment;
 
 /// A parked delivery has never been tried, so its `since` is when it was due. "+ 0" keeps the
-/// planner to the index by age.
+/// planner to the index by age, and `WITH TIES` keeps it from sorting all that is late.
 const LATE: &str = "
     SELECT event, since, place,
         (SELECT type FROM events WHERE workspace = $2 AND id = event AND era IN (late.era, 0) LIMIT 1) AS type,
@@ -21,8 +21,8 @@ const LATE: &str = "
         SELECT * FROM deliveries
         WHERE queue = $1 AND lane IN (1, 2) AND lane + 0 = 2
             AND since >= $4 AND since < $3 AND (since, place) > ($4, $5)
-        ORDER BY since, place LIMIT $6
-    ) AS late ORDER BY since, place";
+        ORDER BY since FETCH FIRST $6 ROWS WITH TIES
+    ) AS late ORDER BY since, place LIMIT $6";
 
 impl Node {
     pub async fn expire_parked(
