@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Case;
 use crate::Result;
 use crate::options::Options;
-use crate::report::percentile;
+use crate::report::median;
 use crate::rig::api::{Api, items, no_retries, text, webhook, without_circuit};
 use crate::rig::ledger::{Ledger, UNORDERED};
 use crate::rig::load::{Body, Traffic};
@@ -19,7 +19,7 @@ use crate::rig::{disk, millis, stamp};
 
 const WORKSPACES: usize = 1000;
 /// The history is filled in this many rounds, and one event of each is fetched later, once.
-const ROUNDS: usize = 50;
+const ROUNDS: usize = 100;
 const PAGE: usize = 50;
 const SMALL: Traffic = Traffic { size: 100, connections: 16, ..Traffic::BATCHES };
 
@@ -65,55 +65,80 @@ pub fn cases() -> Vec<Case> {
     vec![Case::new("history", "reads with ten million events stored, beside ten thousand", run)]
 }
 
+type Medians = BTreeMap<&'static str, f64>;
+
 #[derive(Serialize)]
 struct Readings {
     events: usize,
     disk_mib: f64,
     filling_peak_mib: f64,
     reading_peak_mib: f64,
-    median_ms: BTreeMap<&'static str, f64>,
-    slowest_ms: BTreeMap<&'static str, f64>,
+    cached_ms: Medians,
+    cold_ms: Medians,
+}
+
+/// What the system's page cache holds of the store. Left alone, it would hold all of the small
+/// store and whatever part of the large one it pleased.
+#[derive(Clone, Copy, PartialEq)]
+enum Cache {
+    Everything,
+    Nothing,
 }
 
 async fn run(options: &Options) -> Result<Value> {
     let small = measure(options, options.scaled(10_000)).await?;
     let large = measure(options, options.scaled(10_000_000)).await?;
-    let ratios = large.median_ms.iter().map(|(name, ms)| (*name, ms / small.median_ms[name]));
-    let ratios = BTreeMap::from_iter(ratios);
-    // A search reads on up to its bound, which the small history is too short to reach.
-    let fixed_work = ratios.iter().filter(|(name, _)| !name.ends_with("rare_type"));
-    let worst = fixed_work.map(|(_, ratio)| *ratio).fold(0.0, f64::max);
-    Ok(json!({ "worst_ratio": worst, "ratios": ratios, "small": small, "large": large }))
+    let ratios = |large: &Medians, small: &Medians| -> Medians {
+        large.iter().map(|(name, ms)| (*name, ms / small[name])).collect()
+    };
+    Ok(json!({
+        "cached_ratios": ratios(&large.cached_ms, &small.cached_ms),
+        "cold_ratios": ratios(&large.cold_ms, &small.cold_ms),
+        "small": small,
+        "large": large,
+    }))
 }
 
 async fn measure(options: &Options, events: usize) -> Result<Readings> {
     let server = Server::start(options, &[])?;
     let sample = fill(&server.api, options.scaled(WORKSPACES), events).await?;
+    server.process().at_rest().await?;
     let filling_peak_mib = server.process().peak_mib()?;
-    let console = server.console();
     server.process().meter()?;
-    let (mut median_ms, mut slowest_ms) = (BTreeMap::new(), BTreeMap::new());
-    for (name, template, holds) in READS {
-        let client = if template.starts_with("/console") { &console } else { &server.api };
-        let mut times = Vec::new();
-        for event in &sample.events {
-            let (path, began) = (sample.path(template, event), Instant::now());
-            let answer = client.call("GET", &path, b"").await?;
-            times.push(millis(began.elapsed()));
-            ensure!(holds.is_true_of(&answer)?, "the answer to {path} does not hold {holds:?}");
-        }
-        median_ms.insert(*name, percentile(&mut times, 0.5));
-        slowest_ms.insert(*name, percentile(&mut times, 1.0));
-    }
+    let cached_ms = time_reads(&server, &sample, Cache::Everything).await?;
+    let cold_ms = time_reads(&server, &sample, Cache::Nothing).await?;
     ensure!(count_rare(&server.api, &sample).await? == 1, "the search missed the rare event");
     Ok(Readings {
         events: server.api.stat("published").await?,
         disk_mib: disk::size_mib(&server.data_dir())?,
         filling_peak_mib,
         reading_peak_mib: server.process().peak_mib()?,
-        median_ms,
-        slowest_ms,
+        cached_ms,
+        cold_ms,
     })
+}
+
+async fn time_reads(server: &Server, sample: &Sample, cache: Cache) -> Result<Medians> {
+    let (console, mut medians) = (server.console(), Medians::new());
+    if cache == Cache::Everything {
+        disk::preload(&server.data_dir())?;
+    }
+    for (name, template, holds) in READS {
+        let client = if template.starts_with("/console") { &console } else { &server.api };
+        let mut times = Vec::new();
+        // Each pass has events of its own, which the server's caches have not met.
+        for event in sample.events.iter().skip(cache as usize).step_by(2) {
+            if cache == Cache::Nothing {
+                disk::evict(&server.data_dir())?;
+            }
+            let (path, began) = (sample.path(template, event), Instant::now());
+            let answer = client.call("GET", &path, b"").await?;
+            times.push(millis(began.elapsed()));
+            ensure!(holds.is_true_of(&answer)?, "the answer to {path} does not hold {holds:?}");
+        }
+        medians.insert(*name, median(times));
+    }
+    Ok(medians)
 }
 
 /// Follows the search to its end.

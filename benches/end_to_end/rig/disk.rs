@@ -1,7 +1,7 @@
 //! A folder's size, the page cache, and the cost of a sync.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -33,6 +33,14 @@ pub fn evict(folder: &Path) -> Result {
         // Pages that are still dirty would stay.
         file.sync_all()?;
         fadvise(&file, 0, None, Advice::DontNeed)?;
+    }
+    Ok(())
+}
+
+/// Brings a folder's files into the page cache.
+pub fn preload(folder: &Path) -> Result {
+    for path in files_under(folder)? {
+        io::copy(&mut File::open(path)?, &mut io::sink())?;
     }
     Ok(())
 }

@@ -23,6 +23,18 @@ impl Process {
         Ok(TICK * ticks.sum::<std::result::Result<u32, _>>()?)
     }
 
+    /// Waits for a second in which it does next to nothing, and so for its background work.
+    pub async fn at_rest(self) -> Result {
+        for _ in 0..120 {
+            let before = self.cpu()?;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if self.cpu()? - before <= TICK * 2 {
+                return Ok(());
+            }
+        }
+        Err("the process never came to rest".into())
+    }
+
     pub fn resident_mib(self) -> Result<f64> {
         Ok(mebibytes(self.number("status", "VmRSS:")? << 10))
     }
