@@ -1,4 +1,4 @@
-//! Routing, signing, the log's writer and one actor, each measured alone.
+//! Routing, signing, the supervisor, the log's writer and one actor, each measured alone.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use criterion::{BenchmarkId, Criterion, Throughput};
 use futures_util::future::try_join_all;
 use hookloft::internals::{RoutingTable, Signing};
-use hookloft::{Algorithm, Bus, Format, NewEvent, SubscriptionId, SubscriptionOptions, Workspace};
+use hookloft::{
+    Algorithm, Bus, Format, NewEvent, NewWorkspace, SubscriptionId, SubscriptionOptions, Workspace,
+};
 use tokio::runtime::Runtime;
 
 #[global_allocator]
@@ -28,6 +30,7 @@ fn main() {
     let mut criterion = Criterion::default().configure_from_args();
     routing(&mut criterion);
     signing(&mut criterion);
+    supervisor(&mut criterion, &runtime);
     store(&mut criterion, &runtime);
     actor(&mut criterion, &runtime);
     criterion.final_summary();
@@ -74,14 +77,14 @@ fn signing(criterion: &mut Criterion) {
     }
 }
 
-/// Gives `work` the default workspace of a new bus, so that no sample inherits another's files.
+/// Gives `work` a new bus, so that no sample inherits another's files.
 fn on_new_bus(
     runtime: &Runtime,
-    work: impl AsyncFnOnce(Workspace) -> hookloft::Result<Duration>,
+    work: impl AsyncFnOnce(&Bus) -> hookloft::Result<Duration>,
 ) -> Duration {
     let sample = async {
         let bus = Bus::temporary().await?;
-        let took = work(bus.workspace("default")).await?;
+        let took = work(&bus).await?;
         bus.shutdown().await.map(|()| took)
     };
     runtime.block_on(sample).expect("the bus does as it is asked")
@@ -101,6 +104,40 @@ async fn publish_batches(workspace: &Workspace, batches: u64, size: usize) -> ho
     try_join_all(publishers).await.expect("no publisher panics").into_iter().collect()
 }
 
+/// No event passes through the supervisor. It applies changes, each once it is on disk.
+fn supervisor(criterion: &mut Criterion, runtime: &Runtime) {
+    /// A workspace makes one change at a time.
+    const WORKSPACES: u64 = 256;
+    let mut group = criterion.benchmark_group("supervisor");
+    group.sample_size(10).throughput(Throughput::Elements(WORKSPACES * 2));
+    group.bench_function("pause_and_resume", |bencher| {
+        bencher.iter_custom(|rounds| {
+            on_new_bus(runtime, async |bus| {
+                let mut subscriptions = Vec::new();
+                for number in 0..WORKSPACES {
+                    let made = bus
+                        .admin()
+                        .create_workspace(NewWorkspace::new(format!("w{number}")))
+                        .await?;
+                    let workspace = bus.workspace(&made.id);
+                    let made = workspace.subscribe(SubscriptionOptions::pull(["*"])).await?;
+                    subscriptions.push((workspace, made.subscription_id));
+                }
+                let began = Instant::now();
+                try_join_all(subscriptions.iter().map(async |(workspace, id)| {
+                    for _ in 0..rounds {
+                        workspace.pause(*id).await?;
+                        workspace.resume(*id).await?;
+                    }
+                    Ok::<_, hookloft::Error>(())
+                }))
+                .await?;
+                Ok(began.elapsed())
+            })
+        });
+    });
+}
+
 /// Nothing is delivered, so the log's writer is the one serial stage.
 fn store(criterion: &mut Criterion, runtime: &Runtime) {
     let mut group = criterion.benchmark_group("store");
@@ -108,7 +145,8 @@ fn store(criterion: &mut Criterion, runtime: &Runtime) {
     for size in [64, 1024] {
         group.bench_function(BenchmarkId::new("log_writer", size), |bencher| {
             bencher.iter_custom(|batches| {
-                on_new_bus(runtime, async |workspace| {
+                on_new_bus(runtime, async |bus| {
+                    let workspace = bus.workspace("default");
                     let waiting = workspace.subscribe(SubscriptionOptions::pull(["*"])).await?;
                     let began = Instant::now();
                     publish_batches(&workspace, batches, size).await?;
@@ -122,7 +160,8 @@ fn store(criterion: &mut Criterion, runtime: &Runtime) {
     }
     group.throughput(Throughput::Elements(1)).bench_function("lone_publish", |bencher| {
         bencher.iter_custom(|events| {
-            on_new_bus(runtime, async |workspace| {
+            on_new_bus(runtime, async |bus| {
+                let workspace = bus.workspace("default");
                 let (event, began) = (NewEvent::raw(EVENT_TYPE, payload(1024)), Instant::now());
                 for _ in 0..events {
                     workspace.publish_event(event.clone()).await?;
@@ -141,7 +180,8 @@ fn actor(criterion: &mut Criterion, runtime: &Runtime) {
     group.sample_size(10).throughput(Throughput::Elements(BATCHES * BATCH as u64));
     group.bench_function("no_op_handler", |bencher| {
         bencher.iter_custom(|rounds| {
-            on_new_bus(runtime, async |workspace| {
+            on_new_bus(runtime, async |bus| {
+                let workspace = bus.workspace("default");
                 let id = workspace.on("no-op", ["*"], |_| async { Ok(()) }).await?;
                 let mut took = Duration::ZERO;
                 for _ in 0..rounds {
