@@ -12,7 +12,7 @@ use bytes::Bytes;
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::json;
-use serde_json::value::RawValue;
+
 use utoipa::ToSchema;
 
 use super::answer::{Items, Json};
@@ -24,7 +24,7 @@ use super::openapi::Operation;
 use super::route::{Needs, Reply, Route};
 use crate::bus::NewEvent;
 use crate::bus::limits::{BATCH_BYTES, BATCH_EVENTS};
-use crate::bus::shapes::Object;
+use crate::bus::shapes::{Object, Verbatim};
 use crate::error::{Error, Result};
 use crate::model::{Permission, Published, Timestamp};
 
@@ -48,7 +48,7 @@ struct EventToPublish<'a> {
     /// Any JSON value, up to 1 MiB as written.
     #[serde(borrow)]
     #[schema(value_type = Value)]
-    data: &'a RawValue,
+    data: Verbatim<'a>,
     idempotency_key: Option<String>,
     ordering_key: Option<String>,
     deliver_at: Option<Timestamp>,
@@ -56,7 +56,7 @@ struct EventToPublish<'a> {
 
 impl From<EventToPublish<'_>> for NewEvent {
     fn from(sent: EventToPublish<'_>) -> Self {
-        let mut event = Self::from_raw_value(&sent.event_type, sent.data);
+        let mut event = Self::verbatim(&sent.event_type, sent.data);
         event.idempotency_key = sent.idempotency_key;
         event.ordering_key = sent.ordering_key;
         event.deliver_at = sent.deliver_at;

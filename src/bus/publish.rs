@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::Workspace;
 use super::limits::{self, counted};
+use super::shapes::Verbatim;
 use super::visit::Visit;
 use crate::error::{Error, Result};
 use crate::model::{
@@ -51,7 +52,7 @@ impl NewEvent {
     /// An event whose data is this JSON value, which every receiver gets byte for byte.
     pub fn raw(event_type: &str, json: impl AsRef<[u8]>) -> Self {
         match serde_json::from_slice(json.as_ref()) {
-            Ok(value) => Self::from_raw_value(event_type, value),
+            Ok(json) => Self::verbatim(event_type, json),
             Err(error) => {
                 Self::with(event_type, Err(Error::invalid("data", format!("not JSON: {error}"))))
             }
@@ -60,7 +61,11 @@ impl NewEvent {
 
     /// As [`NewEvent::raw`], for JSON that has been checked already.
     pub fn from_raw_value(event_type: &str, json: &RawValue) -> Self {
-        let json = json.get().as_bytes();
+        Self::verbatim(event_type, json.into())
+    }
+
+    pub(crate) fn verbatim(event_type: &str, json: Verbatim<'_>) -> Self {
+        let json = json.bytes();
         let fits = check_size("data", json.len(), limits::DATA_BYTES);
         Self::with(event_type, fits.map(|()| Bytes::copy_from_slice(json)))
     }
