@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-const PAYLOAD_BYTES: usize = 24 << 20;
+pub(super) const PAYLOAD_BYTES: usize = 24 << 20;
 
 pub(super) struct Budgets {
     pub sockets: Arc<Budget>,

@@ -17,6 +17,8 @@ use crate::store::{Delivery, Pick, Queue, Taken, Want};
 const READ_AGAIN: Duration = Duration::from_millis(500);
 /// The most that one take may weigh.
 const TAKE_BYTES: usize = 8 << 20;
+/// What a delivery is expected to weigh, until some have been seen.
+const FIRST_GUESS: usize = 2 << 10;
 const EXPIRE_AT_ONCE: usize = 256;
 /// How long the store may take to offer the delivery that waited behind an expired one.
 const NEXT_IN_LINE: Duration = Duration::from_secs(5);
@@ -26,6 +28,8 @@ pub(super) struct Window {
     ready: VecDeque<Delivery>,
     ready_bytes: usize,
     flying_bytes: usize,
+    /// The mean weight in the last take.
+    usual_bytes: usize,
     share: Share,
     taking: Option<Taking>,
     /// When the queue next has something, as far as is known.
@@ -40,6 +44,8 @@ pub(super) struct Window {
 
 struct Taking {
     future: BoxFuture<'static, Result<Taken>>,
+    /// Counted against the budget already, or actors that take together would each get what is left.
+    bytes: usize,
     expire_by: Option<Moment>,
 }
 
@@ -57,6 +63,7 @@ impl Window {
             ready: VecDeque::new(),
             ready_bytes: 0,
             flying_bytes: 0,
+            usual_bytes: FIRST_GUESS,
             share,
             taking: None,
             next_due: Some(Moment(0)),
@@ -95,9 +102,13 @@ impl Window {
         if self.taking.is_none() {
             let want = self.want(appetite, standing, now);
             let expire_by = self.expire_by.take();
-            self.taking = want.map(|want| Taking { future: self.queue.take(want), expire_by });
+            self.taking = want.map(|want| Taking {
+                future: self.queue.take(want),
+                bytes: want.bytes,
+                expire_by,
+            });
         }
-        let Some(Taking { future, expire_by }) = &mut self.taking else { return Vec::new() };
+        let Some(Taking { future, expire_by, .. }) = &mut self.taking else { return Vec::new() };
         let (Poll::Ready(result), expire_by) = (future.poll_unpin(task), *expire_by) else {
             return Vec::new();
         };
@@ -113,7 +124,9 @@ impl Window {
             }
             return taken.deliveries;
         }
-        self.ready_bytes += taken.deliveries.iter().map(|it| it.event.weight()).sum::<usize>();
+        let bytes = taken.deliveries.iter().map(|it| it.event.weight()).sum::<usize>();
+        self.usual_bytes = bytes.checked_div(taken.deliveries.len()).unwrap_or(self.usual_bytes);
+        self.ready_bytes += bytes;
         self.ready.extend(taken.deliveries);
         Vec::new()
     }
@@ -134,7 +147,8 @@ impl Window {
         }
         let bytes = self.room(count, standing)?;
         self.next_due.take_if(|due| *due <= now)?;
-        Some(Want { pick, count: count - self.ready.len(), bytes, due_by: now })
+        let count = count - self.ready.len();
+        Some(Want { pick, count, bytes: bytes.min(count * self.usual_bytes * 2), due_by: now })
     }
 
     /// The bytes that may be taken, if the window has run low.
@@ -191,9 +205,50 @@ impl Window {
     }
 
     pub fn rest(&mut self) {
-        self.share.hold(self.ready_bytes + self.flying_bytes);
+        let coming = self.taking.as_ref().map_or(0, |taking| taking.bytes);
+        self.share.hold(coming + self.ready_bytes + self.flying_bytes);
         if self.ready.is_empty() && self.flying_bytes == 0 {
             self.ready = VecDeque::new();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::engine::budget::{Budgets, PAYLOAD_BYTES};
+    use crate::store::{Outcome, Ticket};
+
+    /// Adds up the bytes that it is asked for, and never answers.
+    #[derive(Default)]
+    struct SlowDisk(Mutex<usize>);
+
+    impl Queue for SlowDisk {
+        fn take(&self, want: Want) -> BoxFuture<'static, Result<Taken>> {
+            *self.0.lock() += want.bytes;
+            std::future::pending().boxed()
+        }
+
+        fn settle(&self, _: Vec<Outcome>) {}
+
+        fn release(&self, _: Vec<Ticket>) {}
+    }
+
+    #[test]
+    fn takes_that_are_under_way_together_stay_within_the_budget() {
+        let (disk, budgets) = (Arc::new(SlowDisk::default()), Budgets::new(0));
+        let mut windows =
+            Vec::from_iter((0..1000).map(|_| Window::new(disk.clone(), budgets.bytes.share())));
+        for window in &mut windows {
+            let appetite = Appetite { pick: Pick::Oldest, count: 128 };
+            let task = &mut Context::from_waker(Waker::noop());
+            window.fill(appetite, Standing::Responsive, Moment(1), task);
+            window.rest();
+        }
+        assert!((PAYLOAD_BYTES / 2..=PAYLOAD_BYTES).contains(&disk.0.lock()));
     }
 }
