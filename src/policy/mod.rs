@@ -4,7 +4,6 @@ mod circuit;
 mod clock;
 mod pace;
 mod retry;
-mod thrift;
 
 pub(crate) use circuit::{Admission, Circuit, Transition};
 pub use circuit::{CircuitPolicy, CircuitState};
@@ -12,4 +11,3 @@ pub(crate) use clock::{Clock, Moment, wall_clock};
 pub(crate) use pace::Pace;
 pub use pace::RateLimit;
 pub use retry::RetryPolicy;
-pub(crate) use thrift::Thrift;

@@ -68,7 +68,7 @@ impl SubscriptionActor {
         } else {
             Standing::Responsive
         };
-        self.thrift.ended(took);
+        self.growth.answered(took);
         self.inform_circuit(&flight, failure);
 
         let (number, delivery) = match flight.purpose {

@@ -6,6 +6,8 @@
 
 mod cadence;
 mod finish;
+mod growth;
+mod line;
 mod messages;
 mod notices;
 mod start;
@@ -25,14 +27,16 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use self::finish::Flight;
+use self::growth::Growth;
 pub(super) use self::messages::{Answer, Expire, Expired, Stop, Test, Wait};
 use self::notices::Notices;
+use self::turnstile::Turnstile;
 use self::window::Window;
 use super::budget::{Share, Standing};
 use super::supervisor::Lifeline;
 use super::{Engine, Subscriber, Tenant};
 use crate::model::{EventId, Failure, Subscription};
-use crate::policy::{Circuit, Moment, Pace, Thrift};
+use crate::policy::{Circuit, Moment, Pace};
 use crate::store::{Outcome, Tenure};
 use crate::transport::Verdict;
 use crate::transport::lease::Leases;
@@ -53,9 +57,9 @@ pub(crate) struct SubscriptionActor {
     window: Window,
     circuit: Circuit<EventId>,
     pace: Option<Box<Pace>>,
-    thrift: Thrift,
+    growth: Growth,
     standing: Standing,
-    place: turnstile::Place,
+    turnstile: Turnstile,
     sockets: Share,
     /// With the time of its last use.
     sender: Option<(Sender, Moment)>,
@@ -87,9 +91,9 @@ impl SubscriptionActor {
             window: Window::new(queue, engine.budgets.bytes.share()),
             circuit: Circuit::default(),
             pace: pace_of(&config),
-            thrift: Thrift::default(),
+            growth: Growth::default(),
             standing: Standing::Doubtful,
-            place: turnstile::Place::default(),
+            turnstile: Turnstile::default(),
             sockets: engine.budgets.sockets.share(),
             sender: None,
             flights: FuturesUnordered::new(),

@@ -6,9 +6,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
-use super::SubscriptionActor;
 use super::finish::{Flight, Purpose};
 use super::window::Appetite;
+use super::{SubscriptionActor, turnstile};
 use crate::engine::budget::Standing;
 use crate::error::Error;
 use crate::model::{Event, Mode, Status, Target};
@@ -20,7 +20,7 @@ use crate::transport::webhook::Sender;
 /// Under a rate limit, the window holds no more than can go in this time.
 const PACED_AHEAD: Duration = Duration::from_millis(100);
 /// The bounds of the window, which is otherwise twice the concurrency.
-const AHEAD: (usize, usize) = (16, 1000);
+const AHEAD: (usize, usize) = (32, 1000);
 /// A test that would wait longer than this for the rate limit is refused.
 const TEST_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -39,37 +39,35 @@ impl Room {
 impl SubscriptionActor {
     /// Fills the window and starts from it. Returns whether there is more to do at once.
     pub(super) fn deliver(&mut self, now: Moment, task: &mut Context<'_>) -> bool {
-        let is_held = self.window.queue.tenure() == Tenure::Held;
-        if is_held {
-            self.start_tests(now);
-        }
-        let before = if is_held { self.room(now) } else { Room::NONE };
+        self.start_tests(now);
+        let before = self.room(now);
         for expired in self.window.fill(before.appetite, self.standing, now, task) {
             self.expire(expired);
         }
-        let starts = self.sparing_connections(before.starts, now);
-        if self.standing == Standing::Doubtful && self.config.mode() == Mode::Webhook {
-            self.start_in_turn(starts, now, task);
-        } else {
-            self.start_deliveries(starts, now);
-        }
+        let started = match self.config.mode() {
+            Mode::Webhook => self.start_webhooks(before.starts, now, task),
+            _ => self.start_at_once(before.starts, now),
+        };
 
-        let after = if is_held { self.room(now) } else { Room::NONE };
+        let after = self.room(now);
         if after.appetite.count == 0 {
             self.window.release();
         }
-        let serves_another_pull =
-            self.leases.is_some() && after.starts > 0 && self.alarm.next.is_none();
         match self.window.next_fill(after.appetite, self.standing) {
             Some(moment) if moment <= now => return true,
             Some(moment) => self.wake_at(moment),
             None => {}
         }
-        serves_another_pull && self.window.front().is_some()
+        // Each round serves one waiting pull.
+        started > 0 && self.leases.is_some() && after.starts > 0 && self.window.front().is_some()
+    }
+
+    fn is_on_duty(&self) -> bool {
+        self.window.queue.tenure() == Tenure::Held
     }
 
     fn room(&mut self, now: Moment) -> Room {
-        if self.config.status() != Status::Active || self.stop_by.is_some() {
+        if !self.is_on_duty() || self.config.status() != Status::Active || self.stop_by.is_some() {
             return Room::NONE;
         }
         if now < self.held_until {
@@ -77,14 +75,17 @@ impl SubscriptionActor {
             return Room::NONE;
         }
         let limit = self.config.max_in_flight as usize;
-        let concurrent = |limit: usize| {
-            (limit.saturating_sub(self.flights.len()), (limit * 2).clamp(AHEAD.0, AHEAD.1))
+        let concurrent = |limit: usize, width: usize| {
+            (limit.saturating_sub(self.flights.len()), (width * 2).clamp(AHEAD.0, AHEAD.1))
         };
+        let width = self.width();
         let (starts, ahead) = match (self.config.mode(), &mut self.leases) {
             (Mode::Webhook, _) => {
-                concurrent(limit.min(self.sockets.allowance(self.standing)).max(1))
+                concurrent(limit.min(self.sockets.allowance(self.standing)).max(1), width)
             }
-            (Mode::Handler, _) if self.subscriber.handler.load().is_some() => concurrent(limit),
+            (Mode::Handler, _) if self.subscriber.handler.load().is_some() => {
+                concurrent(limit, limit)
+            }
             (Mode::Pull, Some(leases)) => leases.demand(MAX_LEASES),
             (Mode::Stream, Some(leases)) => leases.demand(limit),
             _ => return Room::NONE,
@@ -105,29 +106,42 @@ impl SubscriptionActor {
         }
     }
 
-    /// Lowers `starts` by the deliveries that had better wait for a connection that is open.
-    fn sparing_connections(&mut self, starts: usize, now: Moment) -> usize {
-        let ready = self.window.len();
-        if starts == 0 || ready == 0 || self.config.mode() != Mode::Webhook {
-            return starts;
-        }
-        let open = self.sender.as_ref().map_or(0, |(sender, _)| sender.connections());
-        let Some((held, until)) = self.thrift.hold(ready, self.flights.len(), open, now) else {
-            return starts;
+    /// How many connections it may use without asking for more.
+    fn width(&self) -> usize {
+        self.sender.as_ref().map_or(0, |(sender, _)| sender.width()).max(1)
+    }
+
+    /// Starts on the connections that are free, and asks for another if deliveries are left over.
+    fn start_webhooks(&mut self, most: usize, now: Moment, task: &Context<'_>) -> usize {
+        let wanted = most.min(self.window.len());
+        let free = self.width().saturating_sub(self.flights.len());
+        let possible = wanted.min(free + usize::from(self.growth.is_granted()));
+        let started = match self.standing {
+            Standing::Responsive => self.start_at_once(possible, now),
+            Standing::Doubtful => self.start_in_turn(possible, now, task),
         };
-        if ready - held < starts.min(ready) {
-            self.wake_at(until);
+        if started > free || wanted <= free {
+            self.growth.withdraw();
         }
-        starts.min(ready - held)
+        if started == possible && possible < wanted {
+            self.growth.ask(task.waker());
+        }
+        started
     }
 
     /// Starts one if the turnstile has called, and lines up for the next.
-    fn start_in_turn(&mut self, most: usize, now: Moment, task: &Context<'_>) {
-        for _ in 0..most.min(self.window.len()) {
-            if !self.place.pass(task.waker()) || self.start_deliveries(1, now) == 0 {
-                break;
-            }
+    fn start_in_turn(&mut self, most: usize, now: Moment, task: &Context<'_>) -> usize {
+        (0..most)
+            .take_while(|_| self.turnstile.pass(task.waker()) && self.start_deliveries(1, now) > 0)
+            .count()
+    }
+
+    fn start_at_once(&mut self, most: usize, now: Moment) -> usize {
+        let started = self.start_deliveries(most, now);
+        if started > 0 {
+            turnstile::bypass();
         }
+        started
     }
 
     /// Returns how many started.
@@ -165,7 +179,9 @@ impl SubscriptionActor {
     }
 
     fn start_tests(&mut self, now: Moment) {
-        while let Some(test) = self.tests.pop_front() {
+        while self.is_on_duty()
+            && let Some(test) = self.tests.pop_front()
+        {
             if self.config.status() == Status::Deleted {
                 let _ = test.reply.send(Err(Error::NotFound("subscription")));
                 continue;

@@ -2,91 +2,123 @@
 //!
 //! A thousand endpoints that fail together would otherwise fill their arbiter's run queue with
 //! seconds of dialling, and a healthy subscription would wait behind all of it. The turnstile costs
-//! them nothing while the arbiter is free.
+//! them nothing while they have the arbiter to themselves.
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
-use std::rc::Rc;
+use std::cell::Cell;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-/// While others keep the arbiter busy, one start is let through for each of these: about a
-/// quarter of its time.
-const BUSY_SPACING: Duration = Duration::from_micros(200);
+use tokio::task::yield_now;
+use tokio::time::{Instant, sleep_until};
+
+use super::line::{Line, Place};
+
+/// Beside responsive subscriptions, one start is let through for each of these: about a fifth of
+/// the arbiter's time.
+const SPACING: Duration = Duration::from_micros(300);
+/// How long a responsive subscription's start has the others spaced.
+const PRECEDENCE: Duration = Duration::from_secs(1);
+/// A timer can be this late on an arbiter that has nothing else to do.
+const TIMER_SLACK: Duration = Duration::from_millis(3);
 
 thread_local! {
-    /// `None` while no task is serving it.
-    static LINE: RefCell<Option<VecDeque<Waiting>>> = const { RefCell::new(None) };
+    static LINE: Line = Line::default();
+
+    static SPACED_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
-struct Waiting {
-    is_called: Rc<Cell<bool>>,
-    waker: Waker,
+/// Notes a start that does not line up.
+pub(super) fn bypass() {
+    SPACED_UNTIL.set(Some(Instant::now() + PRECEDENCE));
 }
 
-/// An actor's place in its arbiter's line.
+/// One subscription's way through its arbiter's turnstile.
 #[derive(Default)]
-pub(super) struct Place(Option<Rc<Cell<bool>>>);
+pub(super) struct Turnstile(Place);
 
-impl Place {
+impl Turnstile {
     /// Whether one attempt may start now. If not, `waker` is woken when it may.
     pub fn pass(&mut self, waker: &Waker) -> bool {
-        if self.0.is_none() {
-            let is_called = self.0.insert(Rc::default()).clone();
-            LINE.with_borrow_mut(|line| {
-                let open = || {
-                    actix::spawn(serve());
-                    VecDeque::new()
-                };
-                line.get_or_insert_with(open)
-                    .push_back(Waiting { is_called, waker: waker.clone() });
-            });
+        let is_called = self.0.is_called();
+        if is_called {
+            self.0.leave();
+        } else if !self.0.is_taken() {
+            self.0 = LINE.with(|line| line.join(Instant::now(), waker, serve));
         }
-        self.0.take_if(|is_called| is_called.get()).is_some()
+        is_called
     }
 }
 
 async fn serve() {
+    let mut next_call = Instant::now();
     loop {
-        let began = Instant::now();
         // Every task that is ready runs meanwhile, and the sockets are polled.
-        tokio::task::yield_now().await;
-        for _ in 0..=began.elapsed().as_micros() / BUSY_SPACING.as_micros() {
-            let Some(next) = LINE.with_borrow_mut(|line| line.as_mut()?.pop_front()) else {
-                return LINE.set(None);
-            };
-            next.is_called.set(true);
-            next.waker.wake();
+        yield_now().await;
+        if LINE.with(Line::close_if_empty) {
+            return;
+        }
+        let now = Instant::now();
+        if SPACED_UNTIL.get() < Some(now) {
+            next_call = next_call.min(now - TIMER_SLACK);
+        } else if now < next_call {
+            sleep_until(next_call).await;
+        }
+        // A busy arbiter comes round so seldom that several calls are due each time.
+        while LINE.with(|line| line.call_first(|_| true)) {
+            next_call += SPACING;
+            if now < next_call + TIMER_SLACK {
+                break;
+            }
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::cell::RefCell;
     use std::future::poll_fn;
+    use std::rc::Rc;
     use std::task::Poll;
 
     use futures_util::future::join_all;
 
     use super::*;
 
+    async fn turn_of(turnstile: &mut Turnstile) {
+        poll_fn(|task| if turnstile.pass(task.waker()) { Poll::Ready(()) } else { Poll::Pending })
+            .await
+    }
+
     #[actix_rt::test]
     async fn everyone_in_line_passes_before_anyone_passes_again() {
         let passes = Rc::new(RefCell::new(Vec::new()));
-        let walker =
-            |number| {
-                let (passes, mut place) = (passes.clone(), Place::default());
-                actix::spawn(async move {
-                    for _ in 0..2 {
-                        poll_fn(|task| {
-                            if place.pass(task.waker()) { Poll::Ready(()) } else { Poll::Pending }
-                        })
-                        .await;
-                        passes.borrow_mut().push(number);
-                    }
-                })
-            };
+        let walker = |number| {
+            let (passes, mut turnstile) = (passes.clone(), Turnstile::default());
+            actix::spawn(async move {
+                for _ in 0..2 {
+                    turn_of(&mut turnstile).await;
+                    passes.borrow_mut().push(number);
+                }
+            })
+        };
         join_all((0..3).map(walker)).await;
         assert_eq!(*passes.borrow(), [0, 1, 2, 0, 1, 2]);
+    }
+
+    #[actix_rt::test]
+    async fn passes_are_spaced_only_while_others_bypass_the_line() {
+        let time_a_thousand = async || {
+            let (began, mut turnstile) = (Instant::now(), Turnstile::default());
+            for _ in 0..1000 {
+                turn_of(&mut turnstile).await;
+            }
+            began.elapsed()
+        };
+        tokio::time::pause();
+        assert_eq!(time_a_thousand().await, Duration::ZERO);
+        bypass();
+        assert!(time_a_thousand().await.abs_diff(SPACING * 1000) < TIMER_SLACK * 2);
+        tokio::time::advance(PRECEDENCE).await;
+        assert_eq!(time_a_thousand().await, Duration::ZERO);
     }
 }

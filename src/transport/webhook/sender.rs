@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix_tls::connect::{ConnectError, ConnectInfo, Connection};
-use awc::http::header::{CONTENT_TYPE, HOST, RETRY_AFTER, USER_AGENT};
+use awc::http::header::{CONTENT_TYPE, HOST, HeaderMap, RETRY_AFTER, USER_AGENT};
 use awc::http::uri::PathAndQuery;
 use awc::http::{StatusCode, Uri};
 use awc::{Client, ClientRequest, ClientResponse, Connector, FrozenClientRequest};
@@ -52,9 +52,9 @@ impl Sender {
         Self(Endpoint::new(network, subscription, webhook).map(Rc::new))
     }
 
-    /// How many connections are open, or being opened.
-    pub fn connections(&self) -> usize {
-        self.0.as_ref().map_or(0, |endpoint| endpoint.pool.open())
+    /// How many connections it has lately used at once.
+    pub fn width(&self) -> usize {
+        self.0.as_ref().map_or(0, |endpoint| endpoint.pool.width())
     }
 
     /// Makes one attempt. It never waits for another, and its deadline runs from the first poll.
@@ -102,8 +102,10 @@ impl Endpoint {
 
         // The dialer knows the destination and does TLS. To awc, a URL's host only names a pool.
         let request = |pool: &str| {
-            let request = (client.post(format!("http://{pool}{target}")).no_decompress())
-                .insert_header((HOST, authority.as_str()))
+            let mut request = client.post(format!("http://{pool}{target}")).no_decompress();
+            // awc's own map has room for 28, which is 5 KiB.
+            *request.headers_mut() = HeaderMap::new();
+            let request = (request.insert_header((HOST, authority.as_str())))
                 .insert_header((USER_AGENT, network.brand.user_agent.clone()))
                 .insert_header((CONTENT_TYPE, "application/json"));
             webhook.headers.iter().fold(request, |request, (name, value)| {

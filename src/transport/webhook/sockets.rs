@@ -18,6 +18,8 @@ use super::fault::Fault;
 const PERIOD: Duration = Duration::from_secs(3);
 /// Bounds the memory of connections where the open-file limit is high.
 const MOST_KEPT: usize = 6144;
+/// A pool whose connections each carry this many attempts in a period keeps them beyond that bound.
+const WELL_USED: usize = 32;
 
 /// All of an engine's connections.
 pub(super) struct Sockets {
@@ -42,8 +44,9 @@ impl Sockets {
         self.limit.min(MOST_KEPT) / 2
     }
 
-    fn is_crowded(&self) -> bool {
-        self.open.load(Ordering::Relaxed) > (self.limit / 4 * 3).min(MOST_KEPT)
+    fn has_room(&self, is_well_used: bool) -> bool {
+        let open = self.open.load(Ordering::Relaxed);
+        open <= self.limit / 4 * 3 && (open <= MOST_KEPT || is_well_used)
     }
 }
 
@@ -52,9 +55,15 @@ pub(super) struct Pool {
     all: Arc<Sockets>,
     open: Cell<usize>,
     busy: Cell<usize>,
-    /// The most that were busy at once in this period, and in the one before.
-    peaks: Cell<[usize; 2]>,
+    /// In this period, and in the one before.
+    usage: Cell<[Usage; 2]>,
     period_ends: Cell<Instant>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    attempts: usize,
+    most_at_once: usize,
 }
 
 impl Pool {
@@ -64,13 +73,19 @@ impl Pool {
             all,
             open: Cell::new(0),
             busy: Cell::new(0),
-            peaks: Cell::default(),
+            usage: Cell::default(),
             period_ends,
         })
     }
 
-    pub fn open(&self) -> usize {
-        self.open.get()
+    /// The most attempts that have lately been under way at once.
+    pub fn width(&self) -> usize {
+        let [this, last] = self.usage.get();
+        this.most_at_once.max(last.most_at_once)
+    }
+
+    fn is_well_used(&self) -> bool {
+        self.usage.get().iter().any(|usage| usage.attempts >= self.width() * WELL_USED)
     }
 
     /// Counts an attempt for as long as the guard lives.
@@ -78,9 +93,12 @@ impl Pool {
         self.busy.update(|busy| busy + 1);
         if self.period_ends.get() <= now {
             self.period_ends.set(now + PERIOD);
-            self.peaks.update(|[this, _]| [0, this]);
+            self.usage.update(|[this, _]| [Usage::default(), this]);
         }
-        self.peaks.update(|[this, last]| [this.max(self.busy.get()), last]);
+        self.usage.update(|[this, last]| {
+            let most_at_once = this.most_at_once.max(self.busy.get());
+            [Usage { attempts: this.attempts + 1, most_at_once }, last]
+        });
         Busy(self)
     }
 
@@ -106,8 +124,8 @@ pub(super) struct Slot(Rc<Pool>);
 
 impl Slot {
     pub fn is_worth_keeping(&self) -> bool {
-        let [this, last] = self.0.peaks.get();
-        self.0.open.get() <= this.max(last) && !self.0.all.is_crowded()
+        let pool = &self.0;
+        pool.open.get() <= pool.width() && pool.all.has_room(pool.is_well_used())
     }
 }
 
@@ -146,5 +164,18 @@ mod tests {
         assert_eq!(slots.len(), 8);
         while slots.pop_if(|slot| !slot.is_worth_keeping()).is_some() {}
         assert_eq!(slots.len(), 6);
+    }
+
+    #[test]
+    fn a_crowd_of_quiet_endpoints_leaves_a_busy_one_its_connection() {
+        let all = Sockets::limited_to(usize::MAX);
+        let connect = |attempts| {
+            let pool = Pool::new(all.clone());
+            (0..attempts).for_each(|_| drop(pool.attempt(Instant::now())));
+            pool.admit().unwrap()
+        };
+        let quiet: Vec<_> = (0..MOST_KEPT).map(|_| connect(1)).collect();
+        let busy = connect(WELL_USED);
+        assert!(busy.is_worth_keeping() && !quiet[0].is_worth_keeping());
     }
 }

@@ -1,0 +1,95 @@
+//! Lets subscriptions open further connections one at a time, and only where that speeds them up.
+//!
+//! On a busy arbiter every answer is read late, so every endpoint seems to need more connections.
+//! Their handshakes make it busier still, and throughput falls to a third.
+
+use std::task::Waker;
+use std::time::Duration;
+
+use tokio::task::yield_now;
+use tokio::time::Instant;
+
+use super::line::{Line, Place};
+
+/// An arbiter that takes this long to come back to a task has all the work that it can do.
+const FULL_ROUND: Duration = Duration::from_millis(2);
+/// An answer that takes more rounds than this was slow in coming, and not just read late.
+const SLOW_ROUNDS: u32 = 8;
+
+thread_local! {
+    static LINE: Line = Line::default();
+}
+
+/// One subscription's wish for another connection.
+#[derive(Default)]
+pub(super) struct Growth {
+    place: Place,
+    /// How long the last attempt took.
+    latency: Duration,
+}
+
+impl Growth {
+    pub fn is_granted(&self) -> bool {
+        self.place.is_called()
+    }
+
+    /// Has `waker` woken once a connection is granted.
+    pub fn ask(&mut self, waker: &Waker) {
+        if !self.place.is_taken() {
+            let now = Instant::now();
+            let since = now.checked_sub(self.latency).unwrap_or(now);
+            self.place = LINE.with(|line| line.join(since, waker, serve));
+        }
+    }
+
+    /// Ends the wish, or uses up its grant.
+    pub fn withdraw(&mut self) {
+        self.place.leave();
+    }
+
+    /// An endpoint that has just answered goes to the back, behind those that have not.
+    pub fn answered(&mut self, took: Duration) {
+        self.latency = took;
+        if !self.is_granted() {
+            self.withdraw();
+        }
+    }
+}
+
+async fn serve() {
+    let mut usual_round = Duration::ZERO;
+    while !LINE.with(Line::close_if_empty) {
+        let began = Instant::now();
+        // Every task that is ready runs meanwhile, and the sockets are polled.
+        yield_now().await;
+        let now = Instant::now();
+        usual_round = (now - began).max(usual_round * 3 / 4);
+        let would_gain =
+            |since| usual_round < FULL_ROUND || now - since > usual_round * SLOW_ROUNDS;
+        LINE.with(|line| line.call_first(would_gain));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[actix_rt::test]
+    async fn a_busy_arbiter_grants_only_to_slow_endpoints_and_one_at_a_time() {
+        tokio::time::pause();
+        let latencies = [FULL_ROUND, FULL_ROUND * 100, FULL_ROUND * 100];
+        let mut subscriptions = latencies.map(|_| Growth::default());
+        let mut rounds = Vec::new();
+        for length in [FULL_ROUND * 2; 20].into_iter().chain([Duration::ZERO; 20]) {
+            for (growth, latency) in subscriptions.iter_mut().zip(latencies) {
+                growth.answered(latency);
+                growth.ask(Waker::noop());
+            }
+            tokio::time::advance(length).await;
+            rounds.push(subscriptions.each_ref().map(Growth::is_granted));
+        }
+        rounds.dedup();
+        let expected = [[false; 3], [false, true, false], [false, true, true], [true; 3]];
+        assert_eq!(rounds, expected);
+    }
+}
