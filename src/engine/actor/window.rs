@@ -249,6 +249,6 @@ mod tests {
             window.fill(appetite, Standing::Responsive, Moment(1), task);
             window.rest();
         }
-        assert!((PAYLOAD_BYTES / 2..=PAYLOAD_BYTES).contains(&disk.0.lock()));
+        assert!((PAYLOAD_BYTES / 2..=PAYLOAD_BYTES).contains(&*disk.0.lock()));
     }
 }
