@@ -11,6 +11,10 @@ use tokio::time::Instant;
 
 use super::line::{Line, Place};
 
+/// A new connection costs about this many round trips, with TLS.
+const FEW: usize = 3;
+/// A few deliveries wait this long for a busy connection, at an endpoint that answers within it.
+const PATIENCE: Duration = Duration::from_millis(20);
 /// An arbiter that takes this long to come back to a task has all the work that it can do.
 const FULL_ROUND: Duration = Duration::from_millis(2);
 /// An answer that takes more rounds than this was slow in coming, and not just read late.
@@ -26,6 +30,8 @@ pub(super) struct Growth {
     place: Place,
     /// How long the last attempt took.
     latency: Duration,
+    /// Set while deliveries wait. A queue that lasts needs more connections, however short it is.
+    patience_ends: Option<Instant>,
 }
 
 impl Growth {
@@ -33,25 +39,36 @@ impl Growth {
         self.place.is_called()
     }
 
-    /// Has `waker` woken once a connection is granted.
-    pub fn ask(&mut self, waker: &Waker) {
+    /// Has `waker` woken once a connection is granted for the `waiting` deliveries, or returns the
+    /// time until which they had better wait for one that is open.
+    pub fn ask(&mut self, waiting: usize, waker: &Waker) -> Option<Instant> {
+        let now = Instant::now();
+        let patience_ends = *self.patience_ends.get_or_insert(now + PATIENCE);
+        if waiting <= FEW && self.latency <= PATIENCE && now < patience_ends {
+            return Some(patience_ends);
+        }
         if !self.place.is_taken() {
-            let now = Instant::now();
             let since = now.checked_sub(self.latency).unwrap_or(now);
             self.place = LINE.with(|line| line.join(since, waker, serve));
         }
+        None
     }
 
-    /// Ends the wish, or uses up its grant.
+    pub fn use_grant(&mut self) {
+        self.place.leave();
+    }
+
+    /// Notes that no delivery is waiting for a connection.
     pub fn withdraw(&mut self) {
         self.place.leave();
+        self.patience_ends = None;
     }
 
     /// An endpoint that has just answered goes to the back, behind those that have not.
     pub fn answered(&mut self, took: Duration) {
         self.latency = took;
         if !self.is_granted() {
-            self.withdraw();
+            self.place.leave();
         }
     }
 }
@@ -83,7 +100,7 @@ mod tests {
         for length in [FULL_ROUND * 2; 20].into_iter().chain([Duration::ZERO; 20]) {
             for (growth, latency) in subscriptions.iter_mut().zip(latencies) {
                 growth.answered(latency);
-                growth.ask(Waker::noop());
+                growth.ask(FEW + 1, Waker::noop());
             }
             tokio::time::advance(length).await;
             rounds.push(subscriptions.each_ref().map(Growth::is_granted));
@@ -91,5 +108,20 @@ mod tests {
         rounds.dedup();
         let expected = [[false; 3], [false, true, false], [false, true, true], [true; 3]];
         assert_eq!(rounds, expected);
+    }
+
+    #[actix_rt::test]
+    async fn a_few_wait_for_a_quick_endpoint_but_not_for_ever() {
+        tokio::time::pause();
+        let (mut growth, patience_ends) = (Growth::default(), Instant::now() + PATIENCE);
+        for _ in 0..2 {
+            assert_eq!(growth.ask(FEW, Waker::noop()), Some(patience_ends));
+            tokio::time::advance(PATIENCE / 2).await;
+            growth.answered(PATIENCE / 2);
+        }
+        assert_eq!(growth.ask(1, Waker::noop()), None);
+        growth.withdraw();
+        growth.answered(PATIENCE * 2);
+        assert_eq!(growth.ask(1, Waker::noop()), None, "the endpoint is slow");
     }
 }

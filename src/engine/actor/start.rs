@@ -120,11 +120,15 @@ impl SubscriptionActor {
             Standing::Responsive => self.start_at_once(possible, now),
             Standing::Doubtful => self.start_in_turn(possible, now, task),
         };
-        if started > free || wanted <= free {
-            self.growth.withdraw();
+        if started > free {
+            self.growth.use_grant();
         }
-        if started == possible && possible < wanted {
-            self.growth.ask(task.waker());
+        if wanted <= free.max(started) {
+            self.growth.withdraw();
+        } else if started == possible
+            && let Some(patience_ends) = self.growth.ask(self.window.len(), task.waker())
+        {
+            self.alarm.ask(patience_ends);
         }
         started
     }
