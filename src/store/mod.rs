@@ -6,6 +6,7 @@ mod cipher;
 mod cluster;
 mod document;
 mod embedded;
+mod naming;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod queue;

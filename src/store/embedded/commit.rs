@@ -3,18 +3,18 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use parking_lot::MutexGuard;
 
 use super::fault::Fallible;
-use super::history::FirstUse;
-use super::inbox::{Reply, Request, Sealed};
-use super::log::{Appender, Position};
+
+use super::inbox::{Reply, Request};
+use super::log::{Appender, Bond, Position};
 use super::record::{Action, EventRecord, Id, Record, Settled};
 use super::{Indexes, Shared};
 use crate::error::{Error, Result};
 use crate::model::{Event, EventId, Published, Timestamp, WorkspaceInfo};
 use crate::policy::Moment;
+use crate::store::naming::{Naming, Sealed};
 use crate::store::{Change, Routed, delayed_until};
 
 enum Answer {
@@ -31,9 +31,7 @@ pub(super) struct Commit<'a> {
     appender: &'a mut Appender,
     time: Timestamp,
     now: Moment,
-    last_event: EventId,
-    /// Idempotency keys first used in this commit.
-    keys: HashMap<[u8; 16], FirstUse>,
+    naming: Naming,
     records: Vec<(Position, Record<'static>)>,
     /// With their positions and the number of their recipients.
     events: Vec<(Position, Event, usize)>,
@@ -46,11 +44,11 @@ pub(super) struct Commit<'a> {
 
 impl<'a> Commit<'a> {
     pub fn begin(shared: &'a Shared, indexes: &'a Indexes, appender: &'a mut Appender) -> Self {
+        let time = Timestamp::now();
         Self {
-            time: Timestamp::now(),
+            time,
             now: shared.clock.now(),
-            last_event: EventId(shared.state.lock().meta.last_event),
-            keys: HashMap::default(),
+            naming: Naming::after(EventId(shared.state.lock().meta.last_event), time),
             records: Vec::new(),
             events: Vec::new(),
             answers: Vec::new(),
@@ -62,8 +60,12 @@ impl<'a> Commit<'a> {
         }
     }
 
-    pub fn stage(&mut self, record: Record<'static>, continued: bool) -> Position {
-        let position = self.appender.push(&record, continued).unwrap_or_else(|error| {
+    pub fn stage(&mut self, record: Record<'static>) -> Position {
+        self.stage_as(record, Bond::Alone)
+    }
+
+    fn stage_as(&mut self, record: Record<'static>, bond: Bond) -> Position {
+        let position = self.appender.push(&record, bond).unwrap_or_else(|error| {
             self.spoiled = Some(error);
             0
         });
@@ -81,7 +83,7 @@ impl<'a> Commit<'a> {
                 Err(fault) => return drop(reply.send(Err(self.shared.report(fault)))),
             },
             Request::Change { change, record, reply } => {
-                self.stage(*record, false);
+                self.stage(*record);
                 Answer::Changed(reply, change)
             }
             Request::Repair { subscription, action, mut events, reply } => {
@@ -104,7 +106,7 @@ impl<'a> Commit<'a> {
                     events,
                     now: self.now,
                 };
-                self.stage(record, false);
+                self.stage(record);
                 Answer::Repaired(reply, self.records.len() - 1)
             }
             Request::Flush(reply) => Answer::Flushed(reply),
@@ -112,42 +114,11 @@ impl<'a> Commit<'a> {
         self.answers.push(answer);
     }
 
-    /// Gives each event a new id, or the id that its idempotency key already has.
     fn name(&mut self, events: &[Sealed]) -> Fallible<Vec<Published>> {
-        let (mut published, mut new_keys) = (Vec::with_capacity(events.len()), HashMap::default());
-        for (index, event) in events.iter().enumerate() {
-            let event_id = EventId::after(self.last_event, self.time);
-            if let Some(idempotency) = &event.idempotency {
-                let first = match new_keys.get(&idempotency.key).or(self.keys.get(&idempotency.key))
-                {
-                    Some(first) => Some(*first),
-                    None => self
-                        .indexes
-                        .history
-                        .first_use(idempotency)?
-                        .filter(|first| self.still_holds(first)),
-                };
-                match first {
-                    Some(first) if first.content == idempotency.content => {
-                        published.push(Published { event_id: first.event, duplicate: true });
-                        continue;
-                    }
-                    Some(_) => return Err(Error::IdempotencyConflict { index }.into()),
-                    None => new_keys.insert(
-                        idempotency.key,
-                        FirstUse { event: event_id, content: idempotency.content },
-                    ),
-                };
-            }
-            self.last_event = event_id;
-            published.push(Published { event_id, duplicate: false });
-        }
-        self.keys.extend(new_keys);
-        Ok(published)
-    }
-
-    fn still_holds(&self, first: &FirstUse) -> bool {
-        first.holds_at(Timestamp::from_unix_ms(self.shared.clock.cautious_unix_ms()))
+        let now = || Timestamp::from_unix_ms(self.shared.clock.cautious_unix_ms());
+        self.naming.name(events, |key| {
+            Ok(self.indexes.history.first_use(key)?.filter(|first| first.holds_at(now())))
+        })
     }
 
     fn publish(
@@ -176,7 +147,8 @@ impl<'a> Commit<'a> {
                 sealed: Cow::Owned(sealed),
             };
             left -= 1;
-            let position = self.stage(Record::Event(record), left > 0);
+            let bond = if left > 0 { Bond::WithNext } else { Bond::Alone };
+            let position = self.stage_as(Record::Event(record), bond);
             if takers > 0 && later.is_none() {
                 self.events.push((
                     position,

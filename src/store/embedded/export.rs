@@ -7,7 +7,7 @@ use std::fs::File;
 use foldhash::HashMap;
 
 use super::fault::{Fallible, Fault};
-use super::history::FirstUse;
+
 use super::log::Position;
 use super::log::scan::{Found, Layout, report_damage, scan_file};
 use super::past::event_record;
@@ -24,6 +24,7 @@ use crate::policy::Moment;
 use crate::store::DocumentId;
 use crate::store::backup::{Export, Item, SavedAttempt, SavedDelivery, SavedEvent, WrappedKey};
 use crate::store::cipher::Idempotency;
+use crate::store::naming::FirstUse;
 
 pub(super) fn export(shared: &std::sync::Arc<Shared>, out: Export) -> Fallible<()> {
     let Some(_alone) = shared.exporting.try_lock() else {

@@ -11,7 +11,7 @@ use super::fault::{Fallible, Fault};
 use super::folder::Folder;
 use super::history::History;
 use super::keyring::Keyring;
-use super::log::{Appender, Log};
+use super::log::{Appender, Bond, Log};
 use super::queues::entry::{Entry, Stage};
 use super::queues::{Counts, Rows};
 use super::record::{
@@ -130,7 +130,7 @@ impl Importer {
         if self.appender.staged() == 0 {
             self.appender.prepare_at(self.time)?;
         }
-        let position = self.appender.push(record, false)?;
+        let position = self.appender.push(record, Bond::Alone)?;
         self.history.note([(position, record)].into_iter(), position);
         self.state.get_mut().apply(&self.rows, position, record)?;
         let is_done = self.limits.is_segment_done(&self.appender, self.time);

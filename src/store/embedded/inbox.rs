@@ -10,8 +10,8 @@ use tokio::sync::oneshot;
 use super::record::{Action, EventRef, Record, Settled};
 use crate::error::{Error, Result};
 use crate::model::{Published, SubscriptionId, WorkspaceInfo};
-use crate::store::cipher::Idempotency;
-use crate::store::{Change, Routed};
+use crate::store::Change;
+use crate::store::naming::Sealed;
 
 /// How long outcomes that nobody waits for may wait for another write to share a sync with.
 const LINGER: Duration = Duration::from_millis(10);
@@ -51,14 +51,6 @@ impl Request {
             Self::Repair { reply, .. } => drop(reply.send(Err(error))),
         }
     }
-}
-
-/// An event with all that its publisher's thread could work out for the writer.
-pub(super) struct Sealed {
-    pub routed: Routed,
-    pub sealed: Vec<u8>,
-    pub idempotency: Option<Idempotency>,
-    pub ordering: u64,
 }
 
 #[derive(Default)]

@@ -43,13 +43,14 @@ use tokio::sync::Semaphore;
 
 use self::feed::Feed;
 pub(super) use self::import::import;
-use self::inbox::{Request, Sealed};
+use self::inbox::Request;
 pub(super) use self::keyring::StoppedStore;
 use self::lifecycle::Threads;
 use self::queues::Backlog;
 use self::record::{Record, StoredDocument};
 use self::recovery::Documents;
 use self::shared::{Indexes, Shared};
+use super::naming::Sealed;
 use super::{AttemptsOf, Change, Document, Queue, Repair, Routed, Search, Signal, Store, Watcher};
 use crate::error::{Error, Result};
 use crate::model::{
@@ -138,13 +139,7 @@ impl Store for Embedded {
         let _turn =
             self.publishing.acquire_many(bytes as u32).await.map_err(|_| Error::ShutDown)?;
         let cipher = self.shared.keyring.cipher(workspace.number)?;
-        let seal = |routed: Routed| {
-            let (idempotency, ordering) =
-                (cipher.idempotency(&routed.draft), cipher.ordering(&routed.draft));
-            Ok(Sealed { sealed: cipher.seal_event(&routed.draft)?, idempotency, ordering, routed })
-        };
-        let (workspace, events) =
-            (workspace.clone(), events.into_iter().map(seal).collect::<Result<_>>()?);
+        let (workspace, events) = (workspace.clone(), Sealed::all(&cipher, events)?);
         self.shared.inbox.ask(bytes, |reply| Request::Publish { workspace, events, reply }).await
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashSet;
 
 use super::fault::{Fallible, Fault};
-use super::history::FirstUse;
+
 use super::log::scan::{Found, report_damage};
 use super::log::{Kind, Position, Segment};
 use super::queues::entry::{self, Order};
@@ -17,6 +17,7 @@ use super::upkeep::Upkeep;
 use super::{Indexes, Shared};
 use crate::model::{EventId, Timestamp};
 use crate::store::IDEMPOTENCY_WINDOW;
+use crate::store::naming::FirstUse;
 
 /// The most references that are held in memory for one round of rewriting.
 const REFERENCES_A_ROUND: u64 = 1_000_000;

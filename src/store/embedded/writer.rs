@@ -78,10 +78,10 @@ impl Writer {
         let (skew_ms, stored) = (shared.clock.skew_ms(), shared.state.lock().meta.timeline.skew_ms);
         if skew_ms.abs_diff(stored) > CLOCK_STEP_MS {
             shared.state.lock().meta.timeline.reach(shared.clock.now());
-            commit.stage(Record::Clock { skew_ms }, false);
+            commit.stage(Record::Clock { skew_ms });
         }
         for settled in self.unwritten.drain(..) {
-            commit.stage(Record::Settled(settled), false);
+            commit.stage(Record::Settled(settled));
         }
         requests.into_iter().for_each(|request| commit.request(request));
 

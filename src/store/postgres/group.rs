@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use tokio_postgres::Row;
 
 use super::Node;
@@ -10,44 +9,15 @@ use super::backlog::Addition;
 use super::catalog::QueueInfo;
 use super::publisher::Request;
 use super::rows::{Entry, Id};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::{EventId, Published, Timestamp};
 use crate::policy::Moment;
-use crate::store::cipher::Cipher;
-use crate::store::{IDEMPOTENCY_WINDOW, Routed, Ticket, delayed_until};
+use crate::store::naming::{FirstUse, FirstUses, Naming, Sealed};
+use crate::store::{IDEMPOTENCY_WINDOW, Ticket, delayed_until};
 
 const PUBLISH: &str = "SELECT * FROM publish($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, \
     $13, $14, $15, $16, $17, $18, $19, $20, $21)";
 
-pub(super) struct Sealed {
-    pub routed: Routed,
-    sealed: Vec<u8>,
-    /// The hashes of its idempotency key and its content.
-    idempotency: Option<(Id, i64)>,
-    ordering: u64,
-}
-
-impl Sealed {
-    pub fn new(cipher: &Cipher, routed: Routed) -> Result<Self> {
-        let draft = &routed.draft;
-        let hashes = cipher.idempotency(draft);
-        Ok(Self {
-            sealed: cipher.seal_event(draft)?,
-            idempotency: hashes
-                .map(|it| (Id(u128::from_be_bytes(it.key)), i64::from_be_bytes(it.content))),
-            ordering: cipher.ordering(draft),
-            routed,
-        })
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct FirstUse {
-    pub event: EventId,
-    pub content: i64,
-}
-
-#[derive(Default)]
 pub(super) struct Group<'a> {
     time: Timestamp,
     now: Moment,
@@ -55,7 +25,7 @@ pub(super) struct Group<'a> {
     answers: Vec<Result<Vec<Published>>>,
     /// The least revision that was routed by, and how many events count as published.
     workspaces: BTreeMap<i32, (i64, i32)>,
-    keys: HashMap<Id, FirstUse>,
+    naming: Naming,
     events: Events<'a>,
     /// With the positions in `events`, from 1, of what each gets.
     queues: BTreeMap<i32, (QueueInfo, Vec<i32>)>,
@@ -78,12 +48,21 @@ impl<'a> Group<'a> {
     pub fn new(
         node: &Node,
         requests: &'a [Request],
-        used: &HashMap<Id, FirstUse>,
+        used: &FirstUses,
         last_id: &mut EventId,
     ) -> Self {
-        let mut group = Self { time: Timestamp::now(), now: node.clock.now(), ..Self::default() };
+        let time = Timestamp::now();
+        let mut group = Self {
+            time,
+            now: node.clock.now(),
+            answers: Vec::new(),
+            workspaces: BTreeMap::new(),
+            naming: Naming::after(*last_id, time),
+            events: Events::default(),
+            queues: BTreeMap::new(),
+        };
         for request in requests {
-            let answer = group.name(&request.events, used, last_id);
+            let answer = group.naming.name(&request.events, |it| Ok(used.get(&it.key).copied()));
             for (event, published) in request.events.iter().zip(answer.iter().flatten()) {
                 if !published.duplicate {
                     group.add(node, request, event, published.event_id);
@@ -91,33 +70,8 @@ impl<'a> Group<'a> {
             }
             group.answers.push(answer);
         }
+        *last_id = group.naming.last;
         group
-    }
-
-    /// Gives each event a new id, or the id that its idempotency key already has.
-    fn name(
-        &mut self,
-        events: &[Sealed],
-        used: &HashMap<Id, FirstUse>,
-        last_id: &mut EventId,
-    ) -> Result<Vec<Published>> {
-        let mut keys: HashMap<Id, FirstUse> = HashMap::default();
-        let name = |(index, event): (usize, &Sealed)| {
-            *last_id = EventId::after(*last_id, self.time);
-            if let Some((key, content)) = event.idempotency {
-                match used.get(&key).or(self.keys.get(&key)).or(keys.get(&key)) {
-                    Some(first) if first.content == content => {
-                        return Ok(Published { event_id: first.event, duplicate: true });
-                    }
-                    Some(_) => return Err(Error::IdempotencyConflict { index }),
-                    None => keys.insert(key, FirstUse { event: *last_id, content }),
-                };
-            }
-            Ok(Published { event_id: *last_id, duplicate: false })
-        };
-        let published = events.iter().enumerate().map(name).collect::<Result<_>>()?;
-        self.keys.extend(keys);
-        Ok(published)
     }
 
     fn add(&mut self, node: &Node, request: &Request, event: &'a Sealed, id: EventId) {
@@ -154,8 +108,11 @@ impl<'a> Group<'a> {
         }
         let (workspaces, (revisions, counts)): (Vec<i32>, (Vec<i64>, Vec<i32>)) =
             self.workspaces.iter().map(|(number, state)| (*number, *state)).unzip();
+        let columns = |(key, first): (&[u8; 16], &FirstUse)| {
+            (Id(u128::from_be_bytes(*key)), Id(first.event.0), i64::from_be_bytes(first.content))
+        };
         let (keys, key_events, contents): (Vec<Id>, Vec<Id>, Vec<i64>) =
-            self.keys.iter().map(|(key, first)| (*key, Id(first.event.0), first.content)).collect();
+            self.naming.keys.iter().map(columns).collect();
         let mut picks = Vec::new();
         let lay_out = |(queue, own): &(QueueInfo, Vec<i32>)| {
             picks.extend_from_slice(own);

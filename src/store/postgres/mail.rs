@@ -194,6 +194,7 @@ fn patience(call: &Call) -> Duration {
     match call {
         Call::Pull { wait, .. } => *wait + Duration::from_secs(2),
         Call::Answer(..) => Duration::from_secs(2),
-        Call::Test => Duration::from_secs(180),
+        // The longest timeout of a webhook, after the longest wait for its rate limit.
+        Call::Test => Duration::from_secs(300 + 10),
     }
 }

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use foldhash::HashMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_postgres::Row;
 
 use super::Node;
-use super::group::{FirstUse, Group, Sealed};
+use super::group::Group;
 use super::hints::Hint;
 use super::past::ID_LEAD;
 use super::rows::Id;
 use crate::error::{Error, Result};
 use crate::model::{Event, EventId, Timestamp, WorkspaceInfo};
+use crate::store::naming::{FirstUse, FirstUses, Sealed};
 use crate::store::{Publication, Revision, Routed};
 
 /// Publishers wait their turn while this many bytes are on their way to the database.
@@ -53,11 +53,11 @@ impl Publisher {
         let bytes = events.iter().map(weigh).sum::<usize>().min(PUBLISHING_BYTES);
         let room = self.room.clone().acquire_many_owned(bytes as u32).await;
         let cipher = node.catalog.cipher(workspace.number)?;
-        let events = events.into_iter().map(|routed| Sealed::new(&cipher, routed));
+
         let (reply, answer) = oneshot::channel();
         let request = Request {
             workspace: workspace.clone(),
-            events: events.collect::<Result<_>>()?,
+            events: Sealed::all(&cipher, events)?,
             room: room.map_err(|_| Error::ShutDown)?,
             revision,
             reply,
@@ -87,7 +87,7 @@ async fn run(node: Arc<Node>, mut waiting: mpsc::UnboundedReceiver<Request>) {
 
 /// Each try that stores nothing has learnt of a used key or a stale request, so the tries end.
 async fn commit(node: &Node, mut requests: Vec<Request>, last_id: &mut EventId) {
-    let mut used = HashMap::default();
+    let mut used = FirstUses::default();
     loop {
         let (began, group) = (Instant::now(), Group::new(node, &requests, &used, last_id));
         let stored = match group.store(node).await {
@@ -130,11 +130,15 @@ async fn commit(node: &Node, mut requests: Vec<Request>, last_id: &mut EventId) 
     }
 }
 
-fn used_keys(row: &Row) -> impl Iterator<Item = (Id, FirstUse)> {
+fn used_keys(row: &Row) -> impl Iterator<Item = ([u8; 16], FirstUse)> {
     let ids = |column| row.get::<_, Option<Vec<Id>>>(column).unwrap_or_default();
     let contents = row.get::<_, Option<Vec<i64>>>("used_contents").unwrap_or_default();
-    let first_use = |(event, content): (Id, _)| FirstUse { event: EventId(event.0), content };
-    ids("used_keys").into_iter().zip(ids("used_events").into_iter().zip(contents).map(first_use))
+    let first_use = |(event, content): (Id, i64)| FirstUse {
+        event: EventId(event.0),
+        content: content.to_be_bytes(),
+    };
+    let keys = ids("used_keys").into_iter().map(|key| key.0.to_be_bytes());
+    keys.zip(ids("used_events").into_iter().zip(contents).map(first_use))
 }
 
 /// Answers the requests that were routed before their workspace's last change, or its erasure.

@@ -7,7 +7,7 @@ use lsm_tree::compaction::filter::Context;
 use lsm_tree::compaction::{CompactionFilter, Factory, ItemAccessor, Verdict};
 
 use super::row::{EVENTS, KEYS, Row};
-use super::{FirstUse, POSITION_KEY};
+use super::{POSITION_KEY, decode_first_use};
 use crate::model::Timestamp;
 use crate::store::embedded::log::{Log, Position};
 
@@ -35,7 +35,7 @@ impl CompactionFilter for Pass {
     fn filter_item(&mut self, item: ItemAccessor<'_>, _: &Context) -> lsm_tree::Result<Verdict> {
         let is_dead = match item.key().first() {
             Some(&KEYS) => {
-                FirstUse::decode(&item.value()?).is_some_and(|first| !first.holds_at(self.now))
+                decode_first_use(&item.value()?).is_some_and(|first| !first.holds_at(self.now))
             }
             Some(&kind) if self.floor > 0 && **item.key() != *POSITION_KEY => {
                 let is_gone = |position| {

@@ -26,34 +26,22 @@ pub use self::row::{Mark, Stream};
 use super::fault::{Fallible, Fault};
 use super::log::{Log, Position};
 use super::record::{Record, Settled};
-use crate::model::{EventId, SubscriptionId, Timestamp};
+use crate::model::{EventId, SubscriptionId};
+use crate::store::Direction;
 use crate::store::cipher::Idempotency;
-use crate::store::{Direction, IDEMPOTENCY_WINDOW};
+use crate::store::naming::FirstUse;
 
 const ROW_LENGTH: usize = 128;
 const TABLE_BYTES: u64 = 16 << 20;
 /// Holds the position up to which the tree's files reflect the log.
 const POSITION_KEY: &[u8] = b"position";
 
-/// The publish that an idempotency key stands for.
-#[derive(Debug, Clone, Copy)]
-pub struct FirstUse {
-    pub event: EventId,
-    pub content: [u8; 8],
-}
-
-impl FirstUse {
-    pub fn holds_at(&self, now: Timestamp) -> bool {
-        now < self.event.time() + IDEMPOTENCY_WINDOW
-    }
-
-    fn decode(bytes: &[u8]) -> Option<Self> {
-        let (event, content) = bytes.split_first_chunk()?;
-        Some(Self {
-            event: EventId(u128::from_le_bytes(*event)),
-            content: content.try_into().ok()?,
-        })
-    }
+fn decode_first_use(bytes: &[u8]) -> Option<FirstUse> {
+    let (event, content) = bytes.split_first_chunk()?;
+    Some(FirstUse {
+        event: EventId(u128::from_le_bytes(*event)),
+        content: content.try_into().ok()?,
+    })
 }
 
 fn key_of(idempotency: &Idempotency) -> [u8; 17] {
@@ -166,7 +154,7 @@ impl History {
         Ok(self
             .tree
             .get(key_of(idempotency), SeqNo::MAX)?
-            .and_then(|bytes| FirstUse::decode(&bytes)))
+            .and_then(|bytes| decode_first_use(&bytes)))
     }
 
     /// Visits a stream's marks within `ranks`, each with its event's type if it has one.

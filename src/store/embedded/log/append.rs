@@ -18,6 +18,14 @@ use crate::store::embedded::hooks::disk::{File, OpenOptions, sync_folder};
 /// The buffer keeps this much of its room between commits.
 const KEPT_ROOM: usize = 4 << 20;
 
+/// What a record needs in order to count after a power cut.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Bond {
+    Alone,
+    /// It is part of a batch, which is all or none.
+    WithNext,
+}
+
 /// Gathers frames, and commits them with one write and one sync.
 pub struct Appender {
     log: Arc<Log>,
@@ -99,10 +107,11 @@ impl Appender {
         Ok(())
     }
 
-    /// Adds a record to the next commit. With `continued`, it counts only together with the next.
-    pub fn push(&mut self, record: &impl Serialize, continued: bool) -> io::Result<Position> {
+    /// Adds a record to the next commit.
+    pub fn push(&mut self, record: &impl Serialize, bond: Bond) -> io::Result<Position> {
         let position = self.end + self.buffer.len() as u64;
-        let flags = Flags { opens_commit: self.buffer.is_empty(), continued };
+        let flags =
+            Flags { opens_commit: self.buffer.is_empty(), continued: bond == Bond::WithNext };
         frame::encode(&mut self.buffer, position, flags, record).map(|()| position)
     }
 

@@ -15,7 +15,7 @@ use std::{fs, io};
 
 use parking_lot::RwLock;
 
-pub use self::append::Appender;
+pub use self::append::{Appender, Bond};
 use self::read::OpenSegments;
 pub use self::read::Reader;
 use self::scan::{Found, Layout};
