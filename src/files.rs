@@ -2,16 +2,20 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
 use tempfile::NamedTempFile;
 
 const STAGED_PREFIX: &str = ".hookloft-staged-";
 
-/// Makes or replaces a file that only its owner can read.
+/// Makes or replaces a file that only its owner can read. A replaced file keeps its owner, or a
+/// command run with `sudo` would take it from the server.
 pub(crate) fn write_atomically(path: impl AsRef<Path>, bytes: &[u8]) -> io::Result<()> {
     let path = path.as_ref();
-    staged(path, bytes)?.persist(path)?;
+    let file = staged(path, bytes)?;
+    fchown(&file, path.metadata().ok().map(|old| old.uid()), None)?;
+    file.persist(path)?;
     sync_folder(folder_of(path))
 }
 
@@ -83,5 +87,15 @@ mod tests {
         assert_eq!(fs::read(&path).unwrap(), b"third");
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
         assert_eq!(fs::read_dir(folder_of(&path)).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_replaced_file_keeps_its_owner() {
+        let file = NamedTempFile::new().unwrap();
+        // Only root can give it away, and only root could take it.
+        let _ = fchown(&file, Some(12345), None);
+        let owner = file.path().metadata().unwrap().uid();
+        write_atomically(&file, b"new").unwrap();
+        assert_eq!(file.path().metadata().unwrap().uid(), owner);
     }
 }

@@ -43,7 +43,9 @@ impl AdminKey {
             terminal::say(admin.key.expose())?;
         }
         let Some(url) = local_url(&settings)? else {
-            terminal::note("A program that embeds the library takes it at its next start.");
+            terminal::note(
+                "No server is running on this folder. A program that embeds the library keeps the old key until it restarts.",
+            );
             return Ok(());
         };
         let client = Client::new(&url, &admin.key, None)?;
@@ -52,7 +54,7 @@ impl AdminKey {
                 sleep(ASK_EVERY).await;
             }
         };
-        let untaken = "the running server has not taken the new key; does its admin_key setting give another?";
+        let untaken = "the old key still works: the running server has an admin_key setting, or cannot read the file";
         timeout(PATIENCE, taken).await.map_err(|_| untaken)?;
         terminal::note("The running server has taken it, and refuses the old one.");
         Ok(())
