@@ -28,6 +28,14 @@ fn acknowledged_events_stay_gone_and_leased_ones_return_after_a_kill() {
 }
 
 #[test]
+fn the_first_pull_is_full_however_large_its_events() {
+    let server = Server::start();
+    let subscription = server.consumer("pull", json!({}));
+    let ids = [(); 10].map(|()| server.publish("order.paid", json!("x".repeat(50_000))));
+    assert_eq!(event_ids(&subscription.pull(json!({ "max": 10 }))), ids);
+}
+
+#[test]
 fn a_long_poll_ends_with_the_first_event_or_with_its_wait() {
     let server = Server::start();
     let subscription = server.consumer("pull", json!({}));

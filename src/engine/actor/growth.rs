@@ -19,6 +19,8 @@ const PATIENCE: Duration = Duration::from_millis(20);
 const FULL_ROUND: Duration = Duration::from_millis(2);
 /// An answer that takes more rounds than this was slow in coming, and not just read late.
 const SLOW_ROUNDS: u32 = 8;
+/// One round in this many grants to anyone, or those who came first would keep a full arbiter.
+const OPEN_ROUND: u64 = 16;
 
 thread_local! {
     static LINE: Line = Line::default();
@@ -74,16 +76,18 @@ impl Growth {
 }
 
 async fn serve() {
-    let mut usual_round = Duration::ZERO;
+    let (mut rounds, mut usual_round) = (0, Duration::ZERO);
     while !LINE.with(Line::close_if_empty) {
         let began = Instant::now();
         // Every task that is ready runs meanwhile, and the sockets are polled.
         yield_now().await;
         let now = Instant::now();
         usual_round = (now - began).max(usual_round * 3 / 4);
-        let would_gain =
-            |since| usual_round < FULL_ROUND || now - since > usual_round * SLOW_ROUNDS;
-        LINE.with(|line| line.call_first(would_gain));
+        rounds += 1;
+        let is_open = usual_round < FULL_ROUND || rounds % OPEN_ROUND == 0;
+        LINE.with(|line| {
+            line.call_first(|since| is_open || now - since > usual_round * SLOW_ROUNDS)
+        });
     }
 }
 
@@ -92,22 +96,21 @@ mod tests {
     use super::*;
 
     #[actix_rt::test]
-    async fn a_busy_arbiter_grants_only_to_slow_endpoints_and_one_at_a_time() {
+    async fn a_full_arbiter_grants_one_a_round_and_seldom_to_a_quick_endpoint() {
         tokio::time::pause();
         let latencies = [FULL_ROUND, FULL_ROUND * 100, FULL_ROUND * 100];
         let mut subscriptions = latencies.map(|_| Growth::default());
-        let mut rounds = Vec::new();
-        for length in [FULL_ROUND * 2; 20].into_iter().chain([Duration::ZERO; 20]) {
-            for (growth, latency) in subscriptions.iter_mut().zip(latencies) {
-                growth.answered(latency);
+        let mut granted_in = [None; 3];
+        for round in 0..OPEN_ROUND * 2 {
+            for (index, growth) in subscriptions.iter_mut().enumerate() {
+                growth.answered(latencies[index]);
                 growth.ask(FEW + 1, Waker::noop());
+                granted_in[index] = granted_in[index].or(growth.is_granted().then_some(round));
             }
-            tokio::time::advance(length).await;
-            rounds.push(subscriptions.each_ref().map(Growth::is_granted));
+            tokio::time::advance(FULL_ROUND * 2).await;
         }
-        rounds.dedup();
-        let expected = [[false; 3], [false, true, false], [false, true, true], [true; 3]];
-        assert_eq!(rounds, expected);
+        let [quick, slow, also_slow] = granted_in.map(Option::unwrap);
+        assert_eq!([also_slow, quick], [slow + 1, slow + OPEN_ROUND - 1]);
     }
 
     #[actix_rt::test]

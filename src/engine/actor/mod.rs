@@ -88,7 +88,7 @@ impl SubscriptionActor {
         let config = subscriber.config();
         let queue = engine.store.queue(&tenant.info, subscriber.id, subscriber.signal.clone());
         Self {
-            window: Window::new(queue, engine.budgets.bytes.share()),
+            window: Window::new(queue, config.mode(), engine.budgets.bytes.share()),
             circuit: Circuit::default(),
             pace: pace_of(&config),
             growth: Growth::default(),

@@ -53,7 +53,7 @@ impl SubscriptionActor {
         if after.appetite.count == 0 {
             self.window.release();
         }
-        match self.window.next_fill(after.appetite, self.standing) {
+        match self.window.next_fill(after.appetite, self.standing, now) {
             Some(moment) if moment <= now => return true,
             Some(moment) => self.wake_at(moment),
             None => {}

@@ -70,6 +70,8 @@ async fn serve() {
                 break;
             }
         }
+        // Calls that nobody was there to take are not saved up.
+        next_call = next_call.max(now - TIMER_SLACK);
     }
 }
 

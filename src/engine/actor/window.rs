@@ -10,6 +10,7 @@ use futures_util::future::BoxFuture;
 
 use crate::engine::budget::{Share, Standing};
 use crate::error::Result;
+use crate::model::Mode;
 use crate::policy::Moment;
 use crate::store::{Delivery, Pick, Queue, Taken, Want};
 
@@ -19,12 +20,15 @@ const READ_AGAIN: Duration = Duration::from_millis(500);
 const TAKE_BYTES: usize = 8 << 20;
 /// What a delivery is expected to weigh, until some have been seen.
 const FIRST_GUESS: usize = 2 << 10;
+/// The wait after the others had used up the budget.
+const ASK_AGAIN: Duration = Duration::from_millis(100);
 const EXPIRE_AT_ONCE: usize = 256;
 /// How long the store may take to offer the delivery that waited behind an expired one.
 const NEXT_IN_LINE: Duration = Duration::from_secs(5);
 
 pub(super) struct Window {
     pub queue: Arc<dyn Queue>,
+    mode: Mode,
     ready: VecDeque<Delivery>,
     ready_bytes: usize,
     flying_bytes: usize,
@@ -57,9 +61,10 @@ pub(super) struct Appetite {
 }
 
 impl Window {
-    pub fn new(queue: Arc<dyn Queue>, share: Share) -> Self {
+    pub fn new(queue: Arc<dyn Queue>, mode: Mode, share: Share) -> Self {
         Self {
             queue,
+            mode,
             ready: VecDeque::new(),
             ready_bytes: 0,
             flying_bytes: 0,
@@ -102,11 +107,7 @@ impl Window {
         if self.taking.is_none() {
             let want = self.want(appetite, standing, now);
             let expire_by = self.expire_by.take();
-            self.taking = want.map(|want| Taking {
-                future: self.queue.take(want),
-                bytes: want.bytes,
-                expire_by,
-            });
+            self.taking = want.map(|want| self.begin(want, expire_by));
         }
         let Some(Taking { future, expire_by, .. }) = &mut self.taking else { return Vec::new() };
         let (Poll::Ready(result), expire_by) = (future.poll_unpin(task), *expire_by) else {
@@ -147,8 +148,14 @@ impl Window {
         }
         let bytes = self.room(count, standing)?;
         self.next_due.take_if(|due| *due <= now)?;
-        let count = count - self.ready.len();
-        Some(Want { pick, count, bytes: bytes.min(count * self.usual_bytes * 2), due_by: now })
+        Some(Want { pick, count: count - self.ready.len(), bytes, due_by: now })
+    }
+
+    fn begin(&self, want: Want, expire_by: Option<Moment>) -> Taking {
+        let bytes = want.bytes.min(want.count * self.usual_bytes * 2);
+        // A pull is answered from one take, so a low guess must not cut it short.
+        let want = if self.mode == Mode::Pull { want } else { Want { bytes, ..want } };
+        Taking { future: self.queue.take(want), bytes, expire_by }
     }
 
     /// The bytes that may be taken, if the window has run low.
@@ -160,12 +167,22 @@ impl Window {
     }
 
     /// When [`Self::fill`] will next have work, unless something else wakes the actor first.
-    pub fn next_fill(&mut self, appetite: Appetite, standing: Standing) -> Option<Moment> {
+    pub fn next_fill(
+        &mut self,
+        appetite: Appetite,
+        standing: Standing,
+        now: Moment,
+    ) -> Option<Moment> {
         self.wanting = self.room(appetite.count, standing).is_some();
+        let is_starved =
+            appetite.count > 0 && self.ready.is_empty() && standing == Standing::Responsive;
         match (&self.taking, self.expire_by) {
             (Some(_), _) => None,
             (None, Some(_)) => Some(Moment(0)),
-            (None, None) => self.next_due.filter(|_| self.wanting),
+            (None, None) if self.wanting => self.next_due,
+            // Nobody is told when the budget frees, and the attempts under way may take long.
+            (None, None) if is_starved => self.next_due.map(|due| due.max(now + ASK_AGAIN)),
+            (None, None) => None,
         }
     }
 
@@ -241,8 +258,9 @@ mod tests {
     #[test]
     fn takes_that_are_under_way_together_stay_within_the_budget() {
         let (disk, budgets) = (Arc::new(SlowDisk::default()), Budgets::new(0));
-        let mut windows =
-            Vec::from_iter((0..1000).map(|_| Window::new(disk.clone(), budgets.bytes.share())));
+        let mut windows = Vec::from_iter(
+            (0..1000).map(|_| Window::new(disk.clone(), Mode::Webhook, budgets.bytes.share())),
+        );
         for window in &mut windows {
             let appetite = Appetite { pick: Pick::Oldest, count: 128 };
             let task = &mut Context::from_waker(Waker::noop());
@@ -250,5 +268,16 @@ mod tests {
             window.rest();
         }
         assert!((PAYLOAD_BYTES / 2..=PAYLOAD_BYTES).contains(&*disk.0.lock()));
+    }
+
+    #[test]
+    fn a_window_that_the_budget_refuses_asks_again() {
+        let (disk, budgets) = (Arc::new(SlowDisk::default()), Budgets::new(0));
+        let mut others = budgets.bytes.share();
+        others.hold(PAYLOAD_BYTES);
+        let mut window = Window::new(disk, Mode::Handler, budgets.bytes.share());
+        window.flying(1);
+        let (appetite, now) = (Appetite { pick: Pick::Oldest, count: 1 }, Moment(1));
+        assert_eq!(window.next_fill(appetite, Standing::Responsive, now), Some(now + ASK_AGAIN));
     }
 }
