@@ -20,7 +20,7 @@ async fn pay(bus: web::Data<Bus>, path: web::Path<(String, u32)>) -> error::Resu
     Ok(published.map_err(error::ErrorServiceUnavailable)?.to_string())
 }
 
-#[actix_rt::main]
+#[actix_web::main]
 async fn main() -> Outcome {
     // Without allow_networks, webhooks go only to public https addresses.
     let bus = Bus::builder().temporary().allow_networks(["127.0.0.1"]).open().await?;

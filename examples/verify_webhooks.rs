@@ -27,7 +27,7 @@ async fn receive(
     }
 }
 
-#[actix_rt::main]
+#[actix_web::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let socket = TcpListener::bind("127.0.0.1:0")?;
     let url = format!("http://{}/webhooks", socket.local_addr()?);

@@ -12,7 +12,6 @@ use bytes::Bytes;
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::json;
-
 use utoipa::ToSchema;
 
 use super::answer::{Items, Json};
