@@ -15,6 +15,8 @@ fn a_backup_is_restored_from_a_pipe() {
     for name in ["-", "/dev/stdin"] {
         fs::remove_dir_all(server.setup().data_dir()).unwrap();
         let restore = |bytes: &[u8]| line(&server, &format!("restore {name}")).feed(bytes);
+        // Refused while the pipe is still open.
+        restore(&[b'y'; 64]).until_it_says("not a hookloft backup").fails(&[]);
         restore(&bytes[..bytes.len() - 1]).fails(&["cut short"]);
         assert!(restore(&bytes).ok().contains("events 300"));
     }

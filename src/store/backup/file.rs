@@ -80,26 +80,16 @@ pub(in crate::store) struct Import {
 impl Import {
     /// `name` is what errors call the file.
     pub fn new(file: io::Result<File>, name: &Path) -> Result<Self> {
-        let mut import = Self {
+        let mut file = BufReader::new(file.map_err(|cause| refuse(name, cause))?);
+        let head = read_head(&mut file, name)?;
+        Ok(Self {
             path: name.into(),
-            file: BufReader::new(file.map_err(|cause| refuse(name, cause))?),
-            offsets: (0, MAGIC.len() as u64 + 4),
+            file,
+            offsets: (0, head.len() as u64),
             items: Vec::new(),
             used: 0,
             sum: Hasher::new(),
-        };
-        if import.read_array()? != *MAGIC {
-            return Err(refuse(name, "it is not a hookloft backup"));
-        }
-        match u32::from_le_bytes(import.read_array()?) {
-            VERSION => Ok(import),
-            other => Err(refuse(
-                name,
-                format_args!(
-                    "it has format {other}, and this version reads format {VERSION}; run a newer hookloft"
-                ),
-            )),
-        }
+        })
     }
 
     pub fn next_item(&mut self) -> Result<Option<Item>> {
@@ -133,7 +123,7 @@ impl Import {
         }
         self.items.resize(length, 0);
         self.used = 0;
-        self.file.read_exact(&mut self.items).map_err(|cause| self.unread(cause))?;
+        self.file.read_exact(&mut self.items).map_err(|cause| unread(&self.path, cause))?;
         self.sum.update(&head);
         self.sum.update(&self.items);
         let is_sound = self.read_array()? == self.sum.clone().finalize().to_le_bytes();
@@ -142,14 +132,33 @@ impl Import {
 
     fn read_array<const N: usize>(&mut self) -> Result<[u8; N]> {
         let mut bytes = [0; N];
-        self.file.read_exact(&mut bytes).map(|()| bytes).map_err(|cause| self.unread(cause))
+        self.file.read_exact(&mut bytes).map(|()| bytes).map_err(|cause| unread(&self.path, cause))
     }
+}
 
-    fn unread(&self, cause: io::Error) -> Error {
-        match cause.kind() {
-            io::ErrorKind::UnexpectedEof => refuse(&self.path, "it is cut short"),
-            _ => refuse(&self.path, cause),
-        }
+/// Reads and returns the bytes before the first block, unless they are not those of a backup.
+pub(super) fn read_head(source: &mut impl Read, name: &Path) -> Result<Vec<u8>> {
+    let (mut magic, mut version) = ([0; MAGIC.len()], [0; 4]);
+    source.read_exact(&mut magic).map_err(|cause| unread(name, cause))?;
+    if magic != *MAGIC {
+        return Err(refuse(name, "it is not a hookloft backup"));
+    }
+    source.read_exact(&mut version).map_err(|cause| unread(name, cause))?;
+    match u32::from_le_bytes(version) {
+        VERSION => Ok([&magic[..], &version].concat()),
+        other => Err(refuse(
+            name,
+            format_args!(
+                "it has format {other}, and this version reads format {VERSION}; run a newer hookloft"
+            ),
+        )),
+    }
+}
+
+fn unread(path: &Path, cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::UnexpectedEof => refuse(path, "it is cut short"),
+        _ => refuse(path, cause),
     }
 }
 

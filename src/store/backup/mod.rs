@@ -20,7 +20,7 @@ use tokio::sync::mpsc;
 
 pub(crate) use self::file::Export;
 pub(super) use self::file::Import;
-use self::file::refuse;
+use self::file::{read_head, refuse};
 pub(super) use self::item::{Item, SavedAttempt, SavedDelivery, SavedEvent, WrappedKey};
 use super::cipher::Cipher;
 use super::{Store, embedded};
@@ -121,7 +121,7 @@ pub(crate) async fn restore_from(
     let cipher = Cipher::new(master.bytes())?;
     // All of it is read once before anything is written.
     let checked = move || {
-        let (mut file, start) = seekable(source).map_err(|cause| refuse(&name, cause))?;
+        let (mut file, start) = seekable(source, &name)?;
         let summary = check(Import::new(file.try_clone(), &name)?, Some(&cipher))?;
         Ok((summary, Import::new(file.seek(SeekFrom::Start(start)).map(|_| file), &name)?))
     };
@@ -136,16 +136,19 @@ pub(crate) async fn restore_from(
     Ok(summary)
 }
 
-/// A file that can be read twice, and where it stands. A pipe is copied to one that has no name.
-fn seekable(mut source: File) -> io::Result<(File, u64)> {
+/// A file that can be read twice, and where it stands. A pipe that begins as a backup is copied to
+/// one that has no name.
+fn seekable(mut source: File, name: &Path) -> Result<(File, u64)> {
     if let Ok(start) = source.stream_position() {
         return Ok((source, start));
     }
+    let head = read_head(&mut source, name)?;
     let copied = tempfile::tempfile().and_then(|mut copy| {
+        copy.write_all(&head)?;
         io::copy(&mut source, &mut copy)?;
         copy.rewind().map(|()| (copy, 0))
     });
-    copied.map_err(|cause| io::Error::other(format!("cannot copy it to TMPDIR: {cause}")))
+    copied.map_err(|cause| refuse(name, format_args!("cannot copy it to TMPDIR: {cause}")))
 }
 
 /// Reads a backup to its end. With `master`, it must also be the key to it.
