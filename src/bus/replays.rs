@@ -14,6 +14,9 @@ use crate::model::Permission::{DeadReplay, EventsRead};
 use crate::model::{Job, JobId, Page, Paging, Period, SubscriptionId, Task, Timestamp};
 use crate::store::Document;
 
+/// How far a caller's clock may be ahead of this one.
+const CLOCK_DIFFERENCE: Duration = Duration::from_secs(60);
+
 /// What a bulk replay sends again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
@@ -100,6 +103,10 @@ impl Visit<'_> {
     ) -> Result<Vec<Replay>> {
         check_period(period)?;
         let created_at = Timestamp::now();
+        if period.start() > created_at + CLOCK_DIFFERENCE {
+            let why = format!("is in the future, for it is now {created_at}; check its time zone");
+            return Err(Error::invalid("since", why));
+        }
         let until = period.end().min(created_at + Duration::from_millis(1));
         let period =
             Period { since: period.since.map(|since| since.min(until)), until: Some(until) };

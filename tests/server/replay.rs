@@ -117,6 +117,16 @@ fn a_bulk_replay_takes_the_letters_of_one_subscription_and_period() {
 }
 
 #[test]
+fn a_replay_cannot_begin_in_the_future_by_more_than_clocks_differ() {
+    let server = Server::start();
+    let subscription = server.consumer("pull", json!({}));
+    for route in ["dead/replay", &subscription.at("replay")] {
+        server.post(route, json!({ "since": time_in(1_800_000) })).invalid("since");
+        server.post(route, json!({ "since": time_in(30_000) })).expect(202);
+    }
+}
+
+#[test]
 fn a_bulk_replay_does_not_feed_on_what_dies_again() {
     let (server, failing) = (Server::start(), Receiver::always(400));
     let subscription = server.webhook(&failing, no_retries());
