@@ -22,8 +22,10 @@ const REPLAYS: Columns = &[
     ("OF", "kind"),
     ("QUEUED", "replayed"),
 ];
-pub(super) const IN_BACKGROUND: &str =
-    "`hookloft dead replays` lists the replays that are still running.";
+/// A replay that has only just started has no count yet.
+const STARTED: Columns = &[("STARTED", "job_id"), ("SUBSCRIPTION", "subscription_id")];
+pub(super) const IN_BACKGROUND: &str = "Replays run in the background: `hookloft dead replays` lists \
+    the unfinished ones, and `hookloft subscriptions attempts ID` shows what was sent.";
 
 #[derive(Subcommand)]
 pub(super) enum Action {
@@ -70,7 +72,8 @@ pub(super) fn run(action: Action, remote: &Remote) -> Outcome {
         Action::Replay { subscription, period: Period { since, until }, .. } => {
             Request::post("~/dead/replay")
                 .fields(json!({ "subscription_id": subscription, "since": since, "until": until }))
-                .items(REPLAYS)
+                .items(STARTED)
+                .if_none("There are no dead letters to replay.")
                 .hint(IN_BACKGROUND)
         }
         Action::Replays(extent) => Request::list("~/replays", REPLAYS, extent),

@@ -23,6 +23,9 @@ const ATTEMPTS: Columns = &[
     ("ERROR", "error"),
     ("RESPONSE", "response"),
 ];
+const UNTRIED: &str = "There are none. Either its deliveries are waiting (`hookloft subscriptions \
+    pending ID`), or no subscription's types and filter took it. The event's page in the console \
+    says which.";
 
 #[derive(Subcommand)]
 pub(super) enum Action {
@@ -40,7 +43,7 @@ pub(super) enum Action {
     /// Show an event
     #[command(after_help = examples!("events get EVENT_ID --json"))]
     Get { event_id: EventId },
-    /// List an event's attempts with the receivers' answers: why did it not arrive?
+    /// List an event's attempts with the receivers' answers
     #[command(after_help = examples!("events attempts EVENT_ID"))]
     Attempts {
         event_id: EventId,
@@ -64,6 +67,7 @@ pub(super) fn run(action: Action, remote: &Remote) -> Outcome {
         Action::Get { event_id } => Request::get(format!("~/events/{event_id}")),
         Action::Attempts { event_id, extent } => {
             Request::list(format!("~/events/{event_id}/attempts"), ATTEMPTS, extent)
+                .if_none(UNTRIED)
         }
         Action::Delivery { delivery_id } => Request::get(format!("~/deliveries/{delivery_id}")),
         Action::Replay { delivery_id } => {

@@ -56,7 +56,7 @@ enum View {
     /// All of `data`, in one answer.
     Items(Columns),
     Pages(Columns, Extent),
-    /// The answer is empty, and this says what happened.
+    /// This says what happened, in place of the answer.
     Done(&'static str),
     /// Lines that are not one JSON value, and may never end.
     Text,
@@ -70,6 +70,7 @@ pub(super) struct Request {
     body: Bytes,
     view: View,
     hint: Option<&'static str>,
+    if_none: &'static str,
 }
 
 #[derive(Deserialize)]
@@ -87,7 +88,8 @@ fn with_query(path: String, name: &str, value: Option<impl Display>) -> String {
 
 impl Request {
     pub fn new(method: Method, path: impl Into<String>) -> Self {
-        Self { method, path: path.into(), body: Bytes::new(), view: View::Record, hint: None }
+        let (path, body) = (path.into(), Bytes::new());
+        Self { method, path, body, view: View::Record, hint: None, if_none: "There are none." }
     }
 
     pub fn get(path: impl Into<String>) -> Self {
@@ -99,7 +101,7 @@ impl Request {
     }
 
     pub fn delete(path: impl Into<String>, done: &'static str) -> Self {
-        Self { view: View::Done(done), ..Self::new(Method::DELETE, path) }
+        Self::new(Method::DELETE, path).done(done)
     }
 
     pub fn list(path: impl Into<String>, columns: Columns, extent: Extent) -> Self {
@@ -126,6 +128,15 @@ impl Request {
         Self { view: View::Items(columns), ..self }
     }
 
+    pub fn done(self, done: &'static str) -> Self {
+        Self { view: View::Done(done), ..self }
+    }
+
+    /// What an empty list says to a person, in place of any hint.
+    pub fn if_none(self, if_none: &'static str) -> Self {
+        Self { if_none, ..self }
+    }
+
     pub fn text(self) -> Self {
         Self { view: View::Text, ..self }
     }
@@ -144,12 +155,13 @@ impl Remote {
     /// Prints the answer, and returns it unless it came in parts.
     pub fn ask(&self, request: Request) -> Outcome<Vec<u8>> {
         block_on(async {
-            let Request { method, path, body, view, hint } = request;
+            let Request { method, path, body, view, mut hint, if_none } = request;
             let client = Client::connect(&self.target).await?;
             let path = path.strip_prefix('~').map_or(path.clone(), |it| client.in_workspace(it));
             let answer = match view {
                 View::Pages(columns, extent) => {
-                    return self.list(&client, &path, columns, extent).await.map(|()| Vec::new());
+                    self.list(&client, &path, columns, extent, if_none).await?;
+                    return Ok(Vec::new());
                 }
                 View::Text => {
                     return match client.download(method, &path, body, &mut Lines::default()).await {
@@ -160,14 +172,17 @@ impl Remote {
                 _ => client.call(method, &path, body).await?,
             };
             match view {
-                View::Done(_) if self.json => say("{}")?,
-                View::Done(done) => say(done)?,
+                View::Done(done) if !self.json => say(done)?,
+                View::Done(_) if answer.is_empty() => say("{}")?,
                 _ if self.json => say_json(client.read::<&RawValue>(&answer)?.get())?,
                 View::Items(columns) => {
                     let (mut table, items) =
                         (Table::new(columns), client.read::<Page>(&answer)?.data);
                     items.iter().try_for_each(|item| table.push(item))?;
-                    finish_table(table, items.len() as u64)?;
+                    table.print()?;
+                    if items.is_empty() {
+                        hint = Some(if_none);
+                    }
                 }
                 _ => print_record(client.read(&answer)?)?,
             }
@@ -179,7 +194,14 @@ impl Remote {
     }
 
     /// Prints pages as they come, as one list.
-    async fn list(&self, client: &Client, path: &str, columns: Columns, extent: Extent) -> Outcome {
+    async fn list(
+        &self,
+        client: &Client,
+        path: &str,
+        columns: Columns,
+        extent: Extent,
+        if_none: &str,
+    ) -> Outcome {
         const OPENING: &[u8] = br#"{"data":["#;
         let Extent { limit, all, mut cursor } = extent;
         let (limit, mut count) = (if all { u64::MAX } else { limit }, 0);
@@ -207,17 +229,13 @@ impl Remote {
             write_json(if count == 0 { OPENING } else { b"" })?;
             return Ok(say_json(format!(r#"],"next_cursor":{}}}"#, json!(cursor)))?);
         }
-        finish_table(table, count)?;
+        table.print()?;
+        if count == 0 {
+            note(if_none);
+        }
         if let Some(cursor) = cursor {
             note(format_args!("There may be more: add --all, or --cursor {cursor}"));
         }
         Ok(())
     }
-}
-
-fn finish_table(mut table: Table, count: u64) -> Outcome {
-    if count == 0 {
-        note("There are none.");
-    }
-    Ok(table.print()?)
 }

@@ -69,8 +69,10 @@ fn a_webhook_from_creation_to_erasure() {
     act("resume");
     receiver.wait_for(3);
     server.wait_for(&format!("subscriptions/{id}"), json!({ "health": { "pending": 0 } }));
-    act("replay --since 1h");
+    assert_eq!(act("replay --since 1h")["kind"], "history");
     receiver.wait_for(4);
+    let replay = line(&server, &format!("subscriptions replay {id} --since 1h"));
+    assert_eq!(replay.until_it_says("hookloft dead replays").ok(), "Started the replay.\n");
 
     act("delete");
     assert_eq!(act("restore")["status"], "active");
@@ -126,12 +128,15 @@ fn finding_out_why_an_event_did_not_arrive_and_sending_it_again() {
     );
     ask(&server, &format!("dead delete {}", third["event"].text("event_id")));
     line(&server, "dead replay").fails(&["--all"]);
-    assert!(line(&server, "dead replay --all").ok().contains(&webhook.id));
+    let started = line(&server, "dead replay --all").until_it_says("in the background").ok();
+    assert!(started.contains(&webhook.id) && !started.contains("QUEUED"), "{started}");
     server.wait_for("stats", json!({ "delivered": 3, "dead": 0 }));
     server.wait_for_list("replays", 0);
     assert!(ask(&server, "dead replays").items("data").is_empty());
+    line(&server, "dead replay --all").until_it_says("no dead letters to replay").ok();
 
-    server.new_workspace("other").publish("a", json!(1));
+    let untried = server.new_workspace("other").publish("a", json!(1));
+    line(&server, &format!("events attempts {untried} -w other")).until_it_says("console").ok();
     assert_eq!(ask(&server, "stats")["published"], 4);
     assert_eq!(ask(&server, "stats --all")["published"], 5);
     assert!(line(&server, "stats --metrics").ok().ends_with("# EOF\n"));

@@ -207,6 +207,7 @@ pub(super) fn run(action: Action, remote: &Remote) -> Outcome {
         Action::Pending { id, extent } => Request::list(at(id, "/pending"), PENDING, extent),
         Action::Replay { id, period } => Request::post(at(id, "/replay"))
             .fields(json!({ "since": period.since, "until": period.until }))
+            .done("Started the replay.")
             .hint(IN_BACKGROUND),
         Action::Pull { id, max, wait_ms, lease_ms } => Request::post(at(id, "/pull"))
             .fields(json!({ "max": max, "wait_ms": wait_ms, "lease_ms": lease_ms }))
