@@ -1,6 +1,7 @@
 //! The regular expressions of `matches`, compiled once with their filter.
 
 use std::any::Any;
+use std::fmt::Display;
 
 use cel::common::types::{ANY_TYPE, Type};
 use cel::common::value::{StaticVal, Val};
@@ -23,12 +24,22 @@ impl Regex {
             return Err(format!("a regular expression has at most {MAX_BYTES} bytes"));
         }
         let tree = regex_syntax::ParserBuilder::new().nest_limit(MAX_NESTING).build().parse(source);
-        let width = width(&tree.map_err(|error| error.to_string())?);
+        let width = width(&tree.map_err(|error| in_one_line(&error))?);
         let mut builder = ::regex::RegexBuilder::new(source);
         let compiled = builder.size_limit(MAX_MEMORY).dfa_size_limit(MAX_MEMORY).build();
         let too_large = r"the regular expression is too large; repeat less, or write [a-z] for \w";
         Ok(Self { compiled: compiled.map_err(|_| too_large)?, width })
     }
+}
+
+/// The parser's own message takes several lines, to point at the place.
+fn in_one_line(error: &regex_syntax::Error) -> String {
+    let (cause, span): (&dyn Display, _) = match error {
+        regex_syntax::Error::Parse(error) => (error.kind(), error.span()),
+        regex_syntax::Error::Translate(error) => (error.kind(), error.span()),
+        _ => return "not a regular expression".into(),
+    };
+    format!("column {} of the regular expression: {cause}", span.start.column)
 }
 
 fn width(tree: &Hir) -> usize {

@@ -73,7 +73,12 @@ impl FromStr for Timestamp {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let time: jiff::Timestamp = text.parse().map_err(|_| {
-            ParseError("expected an RFC 3339 time with an offset, such as 2027-01-31T12:00:00Z")
+            let with_plus = text.rsplit_once(' ').map(|(time, offset)| format!("{time}+{offset}"));
+            ParseError(if with_plus.is_some_and(|it| it.parse::<jiff::Timestamp>().is_ok()) {
+                "has a space in place of its offset's +; in a URL, write + as %2B"
+            } else {
+                "expected an RFC 3339 time with an offset, such as 2027-01-31T12:00:00Z"
+            })
         })?;
         Ok(Self::from_unix_ms(time.as_millisecond().try_into().unwrap_or(0)))
     }
@@ -115,5 +120,12 @@ mod tests {
         assert_eq!("1900-01-01T00:00:00Z".parse(), Ok(Timestamp::default()));
         assert!("2026-10-06T12:00:00".parse::<Timestamp>().is_err());
         assert!((Timestamp::MAX + Duration::MAX).to_string().starts_with("9999-"));
+    }
+
+    #[test]
+    fn a_plus_that_a_url_made_a_space_is_named() {
+        let blames_plus = |text: &str| text.parse::<Timestamp>().unwrap_err().0.contains("%2B");
+        assert!(blames_plus("2027-01-02T13:00:00 01:00"));
+        assert!(!blames_plus("2027-01-02 13:00:00") && !blames_plus("last week"));
     }
 }

@@ -78,6 +78,8 @@ fn a_bad_query_is_refused_by_name() {
     }
     server.get("events?type=a*").invalid("type");
     server.get("events?since=yesterday").invalid("since");
+    let unescaped = server.get("events?since=2027-01-02T13:00:00+01:00");
+    assert!(unescaped.refused(422, "validation_failed").text("message").contains("%2B"));
     server.get("events?until=2027-01-01T00:00:00").invalid("until");
     let backwards = format!("events?since={}&until={LONG_AGO}", time_in(0));
     server.get(&backwards).refused(422, "validation_failed");
