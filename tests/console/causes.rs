@@ -44,6 +44,20 @@ fn a_pause_and_an_open_circuit_are_named_and_cleared() {
 }
 
 #[test]
+fn an_open_circuit_with_nothing_behind_it_says_so() {
+    let (server, down) = (Server::start(), Receiver::always(503));
+    let circuit = json!({ "failures": 5, "cooldown_ms": 600_000, "max_cooldown_ms": 600_000 });
+    let subscription =
+        server.webhook(&down, json!({ "circuit": circuit, "retry": { "max_retries": 0 } }));
+    for dead in 1..=5 {
+        server.publish_many(1);
+        subscription.wait_for_health(json!({ "failed_attempts": dead }));
+    }
+    subscription.wait_for_health(json!({ "circuit": "open", "pending": 0 }));
+    Visitor::signed_in(&server).sees(&subscription.path, "No delivery is waiting.");
+}
+
+#[test]
 fn each_kind_of_waiting_is_named() {
     let (server, receiver) = (Server::start(), Receiver::ok());
     server.webhook(&receiver, json!({ "rate_limit": { "per_second": 0.001 } }));
@@ -78,7 +92,7 @@ fn an_event_that_went_nowhere_says_why_and_can_be_sent_afterwards() {
     server.webhook(&receiver, json!({ "filter": "data.total > 9" }));
     let broken = server.webhook(&receiver, json!({ "filter": "data.missing > 9" }));
     visitor.sees(&event, "Its filter turns this event down");
-    visitor.sees(&event, "Its filter fails on this event");
+    assert!(!visitor.sees(&event, "Its filter fails on this event").contains("Subscribe to"));
     assert_eq!(broken.read()["health"]["filter_errors"], 0);
 
     server.webhook(&receiver, json!({}));

@@ -148,17 +148,15 @@ fn standing(cx: &Context, leg: &Leg, status: &DeliveryStatus) -> Markup {
 
 fn unmatched(cx: &Context, journey: &Journey) -> Markup {
     let kind = journey.event.event_type();
-    let is_untaken = journey.misses.iter().all(|(_, miss)| *miss == Miss::OtherTypes);
-    let title = if is_untaken {
-        "No subscription matched this type"
-    } else {
-        "No subscription took this event"
-    };
+    if journey.misses.iter().any(|(_, miss)| *miss != Miss::OtherTypes) {
+        let detail = html! { p { "So it was sent nowhere. Each subscription's reason is below." } };
+        return finding(Tone::Warn, html! { "No subscription took this event" }, detail, html! {});
+    }
     let detail = html! { p { "So it was sent nowhere. Subscribe to " code { (kind) } ", and you can send it from this page." } };
     let fix = html! {
         @if cx.may(SubscriptionsWrite) { a.button.primary href=(cx.url(format_args!("subscriptions/new?types={kind}"))) { "Subscribe" } }
     };
-    finding(Tone::Warn, html! { (title) }, detail, fix)
+    finding(Tone::Warn, html! { "No subscription matched this type" }, detail, fix)
 }
 
 fn misses(cx: &Context, directory: &Directory, journey: &Journey) -> Markup {

@@ -117,7 +117,8 @@ impl<'a> Diagnosis<'a> {
                         "Every attempt has failed since " (exactly(first.at))
                         @if self.streak.len() == RECENT_ATTEMPTS { " or earlier" } ". "
                     }
-                    (waiting) ", and all go out once a probe succeeds."
+                    @if it.health.pending == 0 { "No delivery is waiting. New ones wait until a probe succeeds." }
+                    @else { (waiting) " until a probe succeeds." }
                 }
                 (self.last_answer())
             };
