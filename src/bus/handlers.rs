@@ -118,8 +118,9 @@ impl Visit<'_> {
                 ));
             }
             Some(old) => {
-                let Subscription { id, created_at, paused, circuit_resets, .. } = *old;
-                new = Subscription { id, created_at, paused, circuit_resets, ..new };
+                let Subscription { id, created_at, paused, circuit_resets, circuit_open, .. } =
+                    *old;
+                new = Subscription { id, created_at, paused, circuit_resets, circuit_open, ..new };
                 if new == *old {
                     return Ok(id);
                 }

@@ -68,6 +68,7 @@ pub(super) fn create(
         paused: false,
         deleted_at: None,
         circuit_resets: 0,
+        circuit_open: false,
     };
     change(blank, options, network)
 }

@@ -58,6 +58,7 @@ async fn subscribe_with(engine: &Arc<Engine>, filter: Option<&str>) -> Arc<Subsc
         paused: false,
         deleted_at: None,
         circuit_resets: 0,
+        circuit_open: false,
     };
     let edit = engine.edit(&tenant).await.unwrap();
     edit.put(Document::Subscription(subscription.into())).await.unwrap();

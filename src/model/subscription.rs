@@ -75,6 +75,9 @@ pub(crate) struct Subscription {
     pub deleted_at: Option<Timestamp>,
     /// Raised by each change that closes the circuit: a resume, or a new URL.
     pub circuit_resets: u32,
+    /// Whether the circuit was open when it was last announced. A new actor takes it up from there.
+    #[serde(default)]
+    pub circuit_open: bool,
 }
 
 impl Subscription {

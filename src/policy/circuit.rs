@@ -73,6 +73,11 @@ impl<E> Default for Circuit<E> {
 }
 
 impl<E: PartialEq> Circuit<E> {
+    /// One that was open before a restart. A probe may go at once.
+    pub fn reopened(policy: &CircuitPolicy) -> Self {
+        Self::Open { until: Moment(0), cooldown_ms: policy.cooldown_ms }
+    }
+
     pub fn admission(&self, now: Moment) -> Admission {
         match *self {
             Self::Closed { .. } => Admission::All,

@@ -40,8 +40,6 @@ pub(crate) enum Tenure {
     InDoubt,
     /// Never again through this queue. The next owner starts once it has been dropped.
     Over,
-    /// As `Over`, but another node has taken over already.
-    Lost,
 }
 
 #[derive(Debug, Clone, Copy)]

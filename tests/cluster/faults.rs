@@ -38,7 +38,7 @@ fn a_node_frozen_past_its_lease_loses_nothing_and_joins_again() {
 }
 
 #[test]
-fn a_thawed_node_does_not_announce_a_circuit_that_is_no_longer_its_own() {
+fn an_open_circuit_moves_with_its_subscription_and_is_announced_once() {
     let Some(database) = database() else { return };
     let (mut nodes, receiver) = (start_nodes::<2>(&database), Receiver::always(500));
     let circuit = json!({ "failures": 5, "cooldown_ms": 600_000, "max_cooldown_ms": 600_000 });
@@ -48,24 +48,17 @@ fn a_thawed_node_does_not_announce_a_circuit_that_is_no_longer_its_own() {
     let owner = sender(&receiver.wait_for(1)[0]);
     let told = "events?type=hookloft.circuit.*";
     nodes[owner].wait_for_list(told, 1);
+    settle();
+    let tried = receiver.count();
     nodes[owner].process().signal("STOP");
-    nodes[1 - owner].wait_for_list(told, 2);
+    assert_eq!(sender(&receiver.wait_for(tried + 1)[tried]), 1 - owner);
     nodes[owner].process().signal("CONT");
     wait_for_balance(&database, 2);
 
-    // The shard may have moved again, which closes the circuit and opens it in that order.
     nodes.iter().for_each(|node| drop(node.wait_for("stats", json!({ "open_circuits": 1 }))));
     settle();
-    poll(|| match turns_of(&nodes[owner].list(told)).as_str() {
-        "oo" | "ooco" => Ok(()),
-        turns => Err(turns.into()),
-    });
-}
-
-/// The first letter of each turn of a circuit, oldest first.
-fn turns_of(events: &[Value]) -> String {
-    let names = column(events, "/type");
-    names.iter().rev().map(|name| if name.ends_with("opened") { 'o' } else { 'c' }).collect()
+    assert_eq!(column(&nodes[owner].list(told), "/type"), ["hookloft.circuit.opened"]);
+    assert!(receiver.count() <= tried + 2, "each move costs one probe");
 }
 
 #[test]

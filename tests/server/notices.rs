@@ -38,17 +38,21 @@ fn deaths_reach_subscribers_a_minute_apart_across_restarts() {
 }
 
 #[test]
-fn a_stop_announces_that_it_closes_an_open_circuit() {
+fn an_open_circuit_outlasts_a_restart_which_costs_one_probe() {
     let (mut server, (receiver, well)) = (Server::start(), Receiver::failing(500));
     let circuit = json!({ "failures": 5, "cooldown_ms": HOUR_MS, "max_cooldown_ms": HOUR_MS });
     let options = merged(retrying(HOUR_MS, 5), json!({ "circuit": circuit }));
     let subscription = server.webhook(&receiver, options);
     server.publish_many(5);
     subscription.wait_for_health(json!({ "circuit": "open" }));
-    well.set(true);
+    server.publish_many(20);
     server.restart();
+    subscription.wait_for_health(json!({ "circuit": "open" }));
+    assert_eq!(receiver.count(), 5 + 1);
 
-    let told = server.list("events?type=hookloft.*");
+    well.set(true);
+    server.kill_and_restart();
+    let told = server.wait_for_list("events?type=hookloft.*", 2);
     assert_eq!(column(&told, "/type"), ["hookloft.circuit.closed", "hookloft.circuit.opened"]);
-    told[0]["data"].assert_has(json!({ "subscription_id": subscription.id, "reason": "restart" }));
+    subscription.wait_for_health(json!({ "circuit": "closed" }));
 }

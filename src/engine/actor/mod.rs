@@ -144,9 +144,7 @@ impl SubscriptionActor {
             self.window.go_on_expiring(self.engine.clock.now());
             self.reload();
         }
-        if self.stop_by.is_none()
-            && matches!(self.window.queue.tenure(), Tenure::Over | Tenure::Lost)
-        {
+        if self.stop_by.is_none() && self.window.queue.tenure() == Tenure::Over {
             self.stop_within(self.engine.settings.shutdown_grace);
         }
         while let Poll::Ready(Some((flight, verdict))) = self.flights.poll_next_unpin(task) {
@@ -260,6 +258,7 @@ impl Actor for SubscriptionActor {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
+        self.inherit_circuit();
         context.spawn(Turns);
     }
 }

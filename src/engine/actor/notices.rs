@@ -12,9 +12,9 @@ use tokio::time::timeout;
 
 use super::SubscriptionActor;
 use super::cadence::{Cadence, QUIET};
-use crate::model::{Draft, EventId, Failure, Timestamp};
-use crate::policy::{Moment, Transition};
-use crate::store::Tenure;
+use crate::model::{Draft, EventId, Failure, Subscription, Timestamp};
+use crate::policy::{Circuit, Moment, Transition};
+use crate::store::Document;
 
 /// How long a stop waits for a store that does not take the last notices.
 const LAST_NOTICES: Duration = Duration::from_secs(2);
@@ -61,6 +61,18 @@ impl SubscriptionActor {
         self.notices.get_or_insert_default()
     }
 
+    /// Takes up a circuit that an earlier actor left open, or a restart in an outage would cost
+    /// the waiting deliveries an attempt.
+    pub(super) fn inherit_circuit(&mut self) {
+        if self.config.circuit_open {
+            self.notices().told_open = true;
+            match &self.config.circuit {
+                Some(policy) => self.circuit = Circuit::reopened(policy),
+                None => self.notices().circuit_moved(Transition::Closed),
+            }
+        }
+    }
+
     /// Publishes what is due, one event at a time, so that they are stored in order.
     pub(super) fn send_notices(&mut self, now: Moment, task: &mut Context<'_>) {
         while let Some(notices) = &mut self.notices
@@ -78,12 +90,7 @@ impl SubscriptionActor {
         self.notices().deaths_quiet_until = now;
         let under_way = self.notices().sending.take();
         let rest = std::iter::from_fn(|| self.next_notice(now));
-        let mut notices: Vec<_> = under_way.into_iter().chain(rest).collect();
-        // The next actor's circuit starts closed. If that one is running, its own word must stand.
-        if self.notices().told_open && self.window.queue.tenure() != Tenure::Lost {
-            let data = json!({ "subscription_id": self.config.id, "reason": "restart" });
-            notices.push(self.announce(Draft::of_engine("circuit.closed", &data), None));
-        }
+        let notices: Vec<_> = under_way.into_iter().chain(rest).collect();
         if notices.is_empty() || self.tenant.is_erased() {
             return;
         }
@@ -98,8 +105,8 @@ impl SubscriptionActor {
     }
 
     fn next_notice(&mut self, now: Moment) -> Option<Notice> {
-        if let Some(draft) = self.tell_of_circuit(now) {
-            return Some(self.announce(draft, None));
+        if let Some(transition) = self.notices().transitions.pop_front() {
+            return Some(self.tell_of_circuit(transition, now));
         }
         let draft = self.tell_of_deaths(now)?;
         let began = Timestamp::from_unix_ms(self.engine.clock.unix_ms_of(self.began));
@@ -118,15 +125,28 @@ impl SubscriptionActor {
         })
     }
 
-    fn tell_of_circuit(&mut self, now: Moment) -> Option<Draft> {
+    fn tell_of_circuit(&mut self, transition: Transition, now: Moment) -> Notice {
         let subscription = self.config.id;
-        let has_opened = self.notices().transitions.pop_front()? == Transition::Opened;
+        let has_opened = transition == Transition::Opened;
         if has_opened && self.notices().log_quiet_until <= now {
             self.notices().log_quiet_until = now + QUIET;
             tracing::warn!(workspace = self.tenant.info.id, %subscription, "the circuit opened");
         }
         let name = if has_opened { "circuit.opened" } else { "circuit.closed" };
-        Some(Draft::of_engine(name, &json!({ "subscription_id": subscription })))
+        let draft = Draft::of_engine(name, &json!({ "subscription_id": subscription }));
+        let announced = self.announce(draft, None);
+        let (engine, tenant, subscriber) =
+            (self.engine.clone(), self.tenant.clone(), self.subscriber.clone());
+        Box::pin(async move {
+            announced.await;
+            // If this fails, the next actor starts from the state before, and puts that right.
+            let Ok(edit) = engine.edit(&tenant).await else { return };
+            if tenant.subscriber(subscription).is_some() {
+                let config =
+                    Subscription { circuit_open: has_opened, ..(*subscriber.config()).clone() };
+                let _ = edit.put(Document::Subscription(config.into())).await;
+            }
+        })
     }
 
     fn tell_of_deaths(&mut self, now: Moment) -> Option<Draft> {

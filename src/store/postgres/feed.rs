@@ -257,6 +257,6 @@ impl Queue for Closed {
     fn release(&self, _: Vec<Ticket>) {}
 
     fn tenure(&self) -> Tenure {
-        Tenure::Lost
+        Tenure::Over
     }
 }

@@ -37,8 +37,6 @@ pub(super) struct Lease {
     pub node: i32,
     pub epoch: i64,
     is_over: AtomicBool,
-    /// It ended without this node handing it over.
-    is_lost: AtomicBool,
 }
 
 pub(super) struct Leases {
@@ -97,7 +95,6 @@ impl Leases {
         // Read first: a renewal ends the leases that it has lost, and only then extends the trust.
         let is_sure = self.is_sure();
         match lease.is_over() {
-            true if lease.is_lost.load(Ordering::SeqCst) => Tenure::Lost,
             true => Tenure::Over,
             false if is_sure => Tenure::Held,
             false => Tenure::InDoubt,
@@ -142,15 +139,12 @@ impl Leases {
             let same = earlier.get(&shard).filter(|it| it.epoch == epoch).cloned();
             let lease = same.inspect(|_| drop(earlier.remove(&shard))).unwrap_or_else(|| {
                 began = true;
-                Arc::new(Lease { node, epoch, is_over: false.into(), is_lost: false.into() })
+                Arc::new(Lease { node, epoch, is_over: false.into() })
             });
             ended |= (!keep || self.is_leaving.load(Ordering::SeqCst)) && lease.end();
             held.insert(shard, lease);
         }
-        for lease in earlier.values() {
-            lease.is_lost.store(true, Ordering::SeqCst);
-            ended |= lease.end();
-        }
+        earlier.values().for_each(|lease| ended |= lease.end());
         (began, ended)
     }
 }

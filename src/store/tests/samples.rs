@@ -22,6 +22,7 @@ pub fn subscription(ordered: bool) -> Subscription {
         paused: false,
         deleted_at: None,
         circuit_resets: 0,
+        circuit_open: false,
     }
 }
 
