@@ -75,7 +75,10 @@ async fn replay_page(engine: &Engine, tenant: &Tenant, job: &mut Job) -> Result<
             let is_wanted = |event: &Event| {
                 !event.is_test()
                     && !event.is_scheduled()
-                    && subscriber.accepts(&Subject::new(event.draft()))
+                    && subscriber.judge(&Subject::new(event.draft())).unwrap_or_else(|| {
+                        subscriber.count_filter_error();
+                        false
+                    })
             };
             let (mut ids, mut slice) = (Vec::new(), Slice::begin());
             for event in &page.data {

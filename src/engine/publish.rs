@@ -11,8 +11,10 @@ use super::{Engine, Subscriber, Tenant};
 use crate::error::{Error, Result};
 use crate::filter::Subject;
 use crate::model::{Draft, Published, SubscriptionId};
-use crate::store::Routed;
+use crate::store::{Publication, Routed};
 
+/// A publish is routed this many times at most, while its workspace's subscriptions keep changing.
+const ROUTINGS: usize = 20;
 /// Filters may keep a thread this long before its other work gets a turn.
 const ROUTING_SLICE: Duration = Duration::from_millis(1);
 
@@ -44,9 +46,7 @@ impl Engine {
     pub async fn publish(&self, tenant: &Tenant, drafts: Vec<Draft>) -> Result<Vec<Published>> {
         let began = Instant::now();
         tenant.admit(drafts.len())?;
-        let revision = self.revision();
-        let events = tenant.route(drafts).await;
-        let published = self.store_routed(tenant, revision, events).await?;
+        let published = self.route_and_store(tenant, drafts).await?;
         self.metrics.observe_publish(began.elapsed());
         Ok(published)
     }
@@ -54,9 +54,7 @@ impl Engine {
     /// Publishes one of the engine's own events, waiting out an outage of the store.
     pub(super) async fn announce(&self, tenant: &Tenant, draft: Draft) {
         loop {
-            let revision = self.revision();
-            let events = tenant.route(vec![draft.clone()]).await;
-            match self.store_routed(tenant, revision, events).await {
+            match self.route_and_store(tenant, vec![draft.clone()]).await {
                 Err(error) if error.is_temporary() => {
                     tokio::time::sleep(Duration::from_secs(1)).await
                 }
@@ -64,10 +62,35 @@ impl Engine {
             }
         }
     }
+
+    /// Routes again if another node changes a subscription meanwhile.
+    async fn route_and_store(
+        &self,
+        tenant: &Tenant,
+        mut drafts: Vec<Draft>,
+    ) -> Result<Vec<Published>> {
+        for _ in 0..ROUTINGS {
+            let revision = self.revision();
+            let (events, failed_filters) = tenant.route(drafts).await;
+            match self.store_as_of(revision, tenant, events).await? {
+                Publication::Stored(published) => {
+                    failed_filters.iter().for_each(|subscriber| subscriber.count_filter_error());
+                    return Ok(published);
+                }
+                Publication::Stale(events) => {
+                    drafts = events.into_iter().map(|it| it.draft).collect()
+                }
+            }
+            self.refresh().await?;
+        }
+        Err(Error::Overloaded)
+    }
 }
 
 impl Tenant {
-    pub(super) async fn route(&self, drafts: Vec<Draft>) -> Vec<Routed> {
+    /// Also returns a subscription for each time that its filter failed.
+    pub(super) async fn route(&self, drafts: Vec<Draft>) -> (Vec<Routed>, Vec<Arc<Subscriber>>) {
+        let mut failed_filters = Vec::new();
         let (mut events, mut slice) = (Vec::with_capacity(drafts.len()), Slice::begin());
         for draft in drafts {
             if !events.is_empty() {
@@ -77,8 +100,10 @@ impl Tenant {
             if !filtered.is_empty() {
                 let subject = Subject::new(&draft);
                 for subscriber in filtered {
-                    if subscriber.accepts(&subject) {
-                        recipients.push(subscriber.id);
+                    match subscriber.judge(&subject) {
+                        Some(true) => recipients.push(subscriber.id),
+                        Some(false) => {}
+                        None => failed_filters.push(subscriber),
                     }
                     slice.yield_if_spent().await;
                 }
@@ -86,7 +111,7 @@ impl Tenant {
             }
             events.push(Routed { draft, recipients });
         }
-        events
+        (events, failed_filters)
     }
 
     /// Those whose patterns match: the ones with no filter, and the ones with one. No filter runs

@@ -94,12 +94,8 @@ impl Subscriber {
         filter.as_ref().ok()?.matches(subject).ok()
     }
 
-    /// As [`Self::judge`], for an event on its way: a failure counts, and turns it down.
-    pub(super) fn accepts(&self, subject: &Subject) -> bool {
-        self.judge(subject).unwrap_or_else(|| {
-            self.filter_errors.fetch_add(1, Ordering::Relaxed);
-            false
-        })
+    pub(super) fn count_filter_error(&self) {
+        self.filter_errors.fetch_add(1, Ordering::Relaxed);
     }
 
     pub(super) fn detach_handler(&self) {

@@ -155,5 +155,5 @@ async fn costly_filters_let_go_of_the_thread_and_the_catalog_between_them() {
     let mut routing = Box::pin(tenant.route(vec![draft]));
     assert!((&mut routing).now_or_never().is_none());
     timeout(PATIENCE, subscribe(engine)).await.expect("the supervisor is held up");
-    assert_eq!(routing.await[0].recipients, ids);
+    assert_eq!(routing.await.0[0].recipients, ids);
 }

@@ -131,8 +131,7 @@ fn every_node_shows_an_open_circuit_and_filter_errors() {
         nodes[0].webhook(&receiver, json!({ "circuit": circuit, "filter": "data.total < 10" }));
     nodes[0].publish_all((0..5).map(|total| json!({ "type": "a.b", "data": { "total": total } })));
     for node in &nodes {
-        // An event that races a change is filtered twice, and would count twice.
-        through(node, &subscription).read();
+        // It may race the record of the opened circuit and be filtered twice, yet counts once.
         node.publish("order.paid", json!({}));
     }
     for node in &nodes {

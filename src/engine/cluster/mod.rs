@@ -8,12 +8,9 @@ use std::sync::atomic::Ordering;
 
 use super::supervisor::Adopt;
 use super::{Engine, Tenant};
-use crate::error::{Error, Result};
-use crate::model::{Published, WorkspaceNo};
+use crate::error::Result;
+use crate::model::WorkspaceNo;
 use crate::store::{Change, Cluster, Duty, News, Publication, Revision, Routed, Turn};
-
-/// A publish is routed this many times at most, while its workspace's subscriptions keep changing.
-const ROUTINGS: usize = 20;
 
 /// Acts on the cluster's news for as long as the engine runs.
 pub(super) async fn run(engine: Arc<Engine>, cluster: Arc<dyn Cluster>) {
@@ -72,25 +69,16 @@ impl Engine {
         Revision(self.revision.load(Ordering::Acquire))
     }
 
-    /// Stores events, routing them again if another node has changed a subscription since `revision`.
-    pub(super) async fn store_routed(
+    /// Stores events, unless another node has changed their workspace since `revision`.
+    pub(super) async fn store_as_of(
         &self,
+        revision: Revision,
         tenant: &Tenant,
-        mut revision: Revision,
-        mut events: Vec<Routed>,
-    ) -> Result<Vec<Published>> {
-        let Some(cluster) = &self.cluster else {
-            return self.store.publish(&tenant.info, events).await;
-        };
-        for _ in 0..ROUTINGS {
-            let stale = match cluster.publish_as_of(revision, &tenant.info, events).await? {
-                Publication::Stored(published) => return Ok(published),
-                Publication::Stale(events) => events,
-            };
-            self.refresh().await?;
-            revision = self.revision();
-            events = tenant.route(stale.into_iter().map(|event| event.draft).collect()).await;
+        events: Vec<Routed>,
+    ) -> Result<Publication> {
+        match &self.cluster {
+            Some(cluster) => cluster.publish_as_of(revision, &tenant.info, events).await,
+            None => self.store.publish(&tenant.info, events).await.map(Publication::Stored),
         }
-        Err(Error::Overloaded)
     }
 }
