@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -64,6 +65,9 @@ pub(super) struct Work {
 struct Gathered {
     work: Work,
     request_bytes: usize,
+    /// Those that the requests came from.
+    threads: Vec<ThreadId>,
+    is_called: bool,
     /// When the outcomes must be written.
     due: Option<Instant>,
 }
@@ -82,13 +86,30 @@ pub(super) enum Haste {
     Lazy,
 }
 
+/// Has the writer commit what has gathered, when it is dropped.
+struct Call<'a>(&'a Inbox);
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        let mut gathered = self.0.gathered.lock();
+        gathered.is_called = !gathered.work.requests.is_empty();
+        drop(gathered);
+        self.0.arrived.notify_one();
+    }
+}
+
 impl Inbox {
     pub async fn ask<T>(
         &self,
         bytes: usize,
         request: impl FnOnce(Reply<T>) -> Request,
     ) -> Result<T> {
-        self.submit(bytes, request)?.await.map_err(|_| writer_stopped())?
+        let (reply, answer) = oneshot::channel();
+        if let Some(_call) = self.submit(bytes, request(reply))? {
+            // The thread's other ready tasks join this commit, which saves a busy one most syncs.
+            tokio::task::yield_now().await;
+        }
+        answer.await.map_err(|_| writer_stopped())?
     }
 
     /// Returns how many of the deliveries `action` applied to.
@@ -105,25 +126,21 @@ impl Inbox {
         self.ask(bytes, |reply| Request::Repair { subscription, action, events, reply }).await
     }
 
-    fn submit<T>(
-        &self,
-        bytes: usize,
-        request: impl FnOnce(Reply<T>) -> Request,
-    ) -> Result<oneshot::Receiver<Result<T>>> {
-        let (reply, answer) = oneshot::channel();
-        {
-            let mut gathered = self.gathered.lock();
-            if gathered.work.is_last {
-                return Err(Error::ShutDown);
-            }
-            if gathered.request_bytes > MAX_REQUEST_BYTES {
-                return Err(Error::Overloaded);
-            }
-            gathered.request_bytes += bytes + size_of::<Request>();
-            gathered.work.requests.push(request(reply));
+    /// Each thread's first request for a commit is given a call, so that none waits on another thread.
+    fn submit(&self, bytes: usize, request: Request) -> Result<Option<Call<'_>>> {
+        let mut gathered = self.gathered.lock();
+        if gathered.work.is_last {
+            return Err(Error::ShutDown);
         }
-        self.arrived.notify_one();
-        Ok(answer)
+        if gathered.request_bytes > MAX_REQUEST_BYTES {
+            return Err(Error::Overloaded);
+        }
+        let thread = thread::current().id();
+        let is_first = !gathered.threads.contains(&thread);
+        gathered.threads.extend(is_first.then_some(thread));
+        gathered.request_bytes += bytes + size_of::<Request>();
+        gathered.work.requests.push(request);
+        Ok(is_first.then(|| Call(self)))
     }
 
     pub fn settle(&self, settled: Settled, haste: Haste) {
@@ -154,7 +171,7 @@ impl Inbox {
     /// Waits for work, until `limit` at the latest.
     pub fn take(&self, limit: Instant) -> Work {
         let mut gathered = self.gathered.lock();
-        while gathered.work.requests.is_empty() && !gathered.work.is_last {
+        while !gathered.is_called && !gathered.work.is_last {
             let until = gathered.due.map_or(limit, |due| due.min(limit));
             if until <= Instant::now() {
                 break;
@@ -175,4 +192,38 @@ fn weight(settled: &Settled) -> usize {
     let responses =
         settled.outcomes.iter().filter_map(|it| it.attempt.as_ref()?.sealed_response.as_ref());
     size_of_val(&settled.outcomes[..]) + responses.map(Vec::len).sum::<usize>()
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    const NEVER: Duration = Duration::from_secs(3600);
+
+    fn flush(inbox: &Inbox) -> impl Future<Output = Result<()>> {
+        let mut asking = Box::pin(inbox.ask(0, Request::Flush));
+        assert!((&mut asking).now_or_never().is_none());
+        asking
+    }
+
+    #[test]
+    fn a_thread_calls_the_writer_after_its_other_tasks_even_if_the_first_gives_up() {
+        let inbox = Inbox::default();
+        let (first, _second) = (flush(&inbox), flush(&inbox));
+        assert!(!inbox.gathered.lock().is_called);
+        drop(first);
+        assert_eq!(inbox.take(Instant::now() + NEVER).requests.len(), 2);
+    }
+
+    #[test]
+    fn a_thread_that_is_held_up_delays_no_other() {
+        let inbox = Inbox::default();
+        let _held_up = flush(&inbox);
+        thread::scope(|scope| {
+            scope.spawn(|| assert!(flush(&inbox).now_or_never().is_none()));
+        });
+        assert!(inbox.gathered.lock().is_called);
+    }
 }
