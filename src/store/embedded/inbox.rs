@@ -1,7 +1,9 @@
 //! Where writes gather while the writer is busy with the previous commit.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::Poll;
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
@@ -107,7 +109,7 @@ impl Inbox {
         let (reply, answer) = oneshot::channel();
         if let Some(_call) = self.submit(bytes, request(reply))? {
             // The thread's other ready tasks join this commit, which saves a busy one most syncs.
-            tokio::task::yield_now().await;
+            step_aside().await;
         }
         answer.await.map_err(|_| writer_stopped())?
     }
@@ -184,6 +186,19 @@ impl Inbox {
     }
 }
 
+/// Tokio's `yield_now` never ends for a caller that blocks a runtime's thread on it.
+async fn step_aside() {
+    let mut has_waited = false;
+    poll_fn(|task| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        task.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
+}
+
 fn writer_stopped() -> Error {
     Error::storage("the log's writer has stopped")
 }
@@ -215,6 +230,19 @@ mod tests {
         assert!(!inbox.gathered.lock().is_called);
         drop(first);
         assert_eq!(inbox.take(Instant::now() + NEVER).requests.len(), 2);
+    }
+
+    #[tokio::test]
+    async fn a_caller_that_blocks_its_runtime_is_answered() {
+        let inbox = Inbox::default();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let work = inbox.take(Instant::now() + NEVER);
+                work.requests.into_iter().for_each(|request| request.refuse(Error::Overloaded));
+            });
+            let answer = pollster::block_on(inbox.ask(0, Request::Flush));
+            assert!(matches!(answer, Err(Error::Overloaded)));
+        });
     }
 
     #[test]
